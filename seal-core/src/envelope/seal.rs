@@ -1,0 +1,182 @@
+//! Writing a stream: frame by frame through one buffer, or a span at a time on several cores.
+
+use core::convert::Infallible;
+
+use chacha20poly1305::ChaCha20Poly1305;
+use embedded_io::Write;
+use sha2::{Digest, Sha256};
+
+use super::frame::{Flags, Frame, HEAD, SIGNATURE, TAG, binding};
+use super::header::{Header, SHORTEST};
+use super::{Context, MAX_LABEL, MAX_SPAN, MIN_BUFFER, OVERHEAD, SealError, Seed};
+use crate::codec::{Encode, copy, encode_into};
+use crate::{Identity, PublicIdentity};
+
+/// Seals a stream through the caller's buffer, whose size is that of a frame.
+///
+/// A stream that is dropped without [`finish`](Self::finish) opens as cut short.
+pub struct Sealer<'a, W> {
+    keys: Keys<'a>,
+    out: W,
+    buffer: &'a mut [u8],
+    /// Bytes of the next frame's body that are in the buffer.
+    filled: usize,
+    /// The next frame's index; `None` once the stream has ended or failed.
+    next: Option<u64>,
+    span_first: u64,
+    span_length: usize,
+    span_hash: Sha256,
+}
+
+struct Keys<'a> {
+    sender: &'a Identity,
+    cipher: ChaCha20Poly1305,
+    binding: [u8; 32],
+}
+
+impl<'a, W: Write> Sealer<'a, W> {
+    /// Writes the header to `out`.
+    pub fn new(
+        sender: &'a Identity,
+        recipients: &[PublicIdentity],
+        context: &Context<'_>,
+        seed: Seed,
+        buffer: &'a mut [u8],
+        mut out: W,
+    ) -> Result<Self, SealError<W::Error>> {
+        if matches!(context, Context::Stream { label } if label.len() > MAX_LABEL) {
+            return Err(SealError::LabelTooLong);
+        }
+        let usable = buffer.len().min(MAX_SPAN + OVERHEAD);
+        let buffer = buffer.get_mut(..usable).filter(|_| usable >= MIN_BUFFER).ok_or(SealError::BufferTooSmall)?;
+        let preamble = encode_into(&(sender.public(), context), body(buffer)).ok_or(SealError::BufferTooSmall)?;
+        let header = Header::write(sender, recipients, preamble, seed, &mut out)?;
+        let keys = Keys { sender, binding: binding(&header.hash, preamble), cipher: header.cipher };
+        let filled = preamble.len();
+        Ok(Self { keys, out, buffer, filled, next: Some(0), span_first: 0, span_length: 0, span_hash: Sha256::new() })
+    }
+
+    /// Adds `data` to the stream.
+    pub fn write(&mut self, mut data: &[u8]) -> Result<(), SealError<W::Error>> {
+        while !data.is_empty() {
+            // A full frame waits for more data, since it may yet turn out to be the last.
+            if self.span_length == MAX_SPAN {
+                self.emit(Flags::Signed)?;
+            } else if self.filled == body(self.buffer).len() {
+                self.emit(Flags::Unsigned)?;
+            }
+            let part = data.get(..MAX_SPAN.saturating_sub(self.span_length)).unwrap_or(data);
+            let copied = copy(part, body(self.buffer).get_mut(self.filled..).unwrap_or_default());
+            self.span_hash.update(data.split_off(..copied).unwrap_or_default());
+            self.filled = self.filled.saturating_add(copied);
+            self.span_length = self.span_length.saturating_add(copied);
+        }
+        Ok(())
+    }
+
+    /// Signs and sends what has been written, so that a reader can release it.
+    pub fn end_span(&mut self) -> Result<(), SealError<W::Error>> {
+        if self.filled == 0 { Ok(()) } else { self.emit(Flags::Signed) }
+    }
+
+    /// Ends the stream, and gives back the destination.
+    pub fn finish(mut self) -> Result<W, SealError<W::Error>> {
+        self.emit(Flags::Last).map(|()| self.out)
+    }
+
+    /// Ends the current span, and hands out the following ones to be sealed on other threads. The
+    /// caller writes them to the destination in the order in which it took their slots.
+    pub fn parallel(&mut self) -> Result<(Slots<'_>, &mut W), SealError<W::Error>> {
+        self.end_span()?;
+        Ok((Slots { keys: &self.keys, next: self.next.take() }, &mut self.out))
+    }
+
+    fn emit(&mut self, flags: Flags) -> Result<(), SealError<W::Error>> {
+        // Taken, so that a failed write can never lead to a nonce being used again.
+        let index = self.next.take().ok_or(SealError::Closed)?;
+        let span = (flags != Flags::Unsigned).then(|| (self.span_first, self.span_hash.finalize_reset().into()));
+        let frame = self.keys.seal(index, flags, span, self.buffer, self.filled).ok_or(SealError::BufferTooSmall)?;
+        self.out.write_all(frame).map_err(SealError::Io)?;
+        self.next = index.checked_add(1);
+        self.filled = 0;
+        if span.is_some() {
+            (self.span_first, self.span_length) = (index.wrapping_add(1), 0);
+        }
+        Ok(())
+    }
+}
+
+/// Hands out the remaining places in a stream, each exactly once.
+pub struct Slots<'a> {
+    keys: &'a Keys<'a>,
+    next: Option<u64>,
+}
+
+/// The right to seal one span. Using it consumes it, so no nonce can be used twice.
+pub struct Slot<'a> {
+    keys: &'a Keys<'a>,
+    index: u64,
+    last: bool,
+}
+
+impl<'a> Slots<'a> {
+    /// The next place, which ends the stream if `last`. `None` once the stream has ended.
+    pub fn take(&mut self, last: bool) -> Option<Slot<'a>> {
+        let index = self.next?;
+        self.next = index.checked_add(1).filter(|_| !last);
+        Some(Slot { keys: self.keys, index, last })
+    }
+}
+
+impl Slot<'_> {
+    /// The part of `buffer` in which [`seal`](Self::seal) expects the data.
+    pub fn data_area(buffer: &mut [u8]) -> &mut [u8] {
+        body(buffer)
+    }
+
+    /// Seals the first `length` bytes of the data area in place, and returns the frame. Only the
+    /// last span may be empty.
+    pub fn seal(self, buffer: &mut [u8], length: usize) -> Result<&[u8], SealError<Infallible>> {
+        let allowed = length <= MAX_SPAN && (length > 0 || self.last);
+        let data = body(buffer).get(..length).filter(|_| allowed).ok_or(SealError::BufferTooSmall)?;
+        let span = Some((self.index, Sha256::digest(data).into()));
+        let flags = if self.last { Flags::Last } else { Flags::Signed };
+        self.keys.seal(self.index, flags, span, buffer, length).ok_or(SealError::BufferTooSmall)
+    }
+}
+
+impl Keys<'_> {
+    /// Makes a frame of `filled` bytes of body. If it ends a span, `span` holds the index of that
+    /// span's first frame and the hash of its data.
+    fn seal<'b>(
+        &self,
+        index: u64,
+        flags: Flags,
+        span: Option<(u64, [u8; 32])>,
+        buffer: &'b mut [u8],
+        filled: usize,
+    ) -> Option<&'b [u8]> {
+        let length = filled.checked_add(if span.is_some() { SIGNATURE } else { 0 })?;
+        let frame = Frame { index, flags, length };
+        let bytes = buffer.get_mut(..length.checked_add(HEAD + TAG)?)?;
+        if let Some((first, data_hash)) = span {
+            let signature = self.sender.sign(&frame.statement(&self.binding, first, &data_hash));
+            *bytes.get_mut(HEAD.checked_add(filled)?..)?.first_chunk_mut()? = signature;
+        }
+        frame.encrypt(&self.cipher, bytes)?;
+        Some(bytes)
+    }
+}
+
+/// The part of a frame buffer that is left once the head, a signature and the tag have their room.
+fn body(buffer: &mut [u8]) -> &mut [u8] {
+    let end = buffer.len().saturating_sub(SIGNATURE + TAG);
+    buffer.get_mut(HEAD..end).unwrap_or_default()
+}
+
+/// The sealed size of `data` bytes in one span for one recipient, through a buffer of `buffer` bytes.
+pub fn sealed_len(context: &Context<'_>, data: usize, buffer: usize) -> usize {
+    let bodies = context.encoded_len().saturating_add(64).saturating_add(data);
+    let frames = bodies.div_ceil(buffer.saturating_sub(HEAD + SIGNATURE + TAG).max(1));
+    frames.saturating_mul(HEAD + TAG).saturating_add(bodies).saturating_add(SHORTEST + SIGNATURE)
+}

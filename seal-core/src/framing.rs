@@ -1,0 +1,166 @@
+//! The JSON that carries messages to and from a relay, read and written as streams.
+
+use base64ct::{Base64, Encoding};
+use embedded_io::{BufRead, ErrorType, Write};
+
+pub use crate::json::Error;
+use crate::json::Json;
+
+/// One element of a relay's answer. Nothing in it is verified yet.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Delivery<'a> {
+    /// A well-formed message.
+    Message {
+        /// The number that it was posted with.
+        seq: u64,
+        /// The sealed bytes.
+        body: &'a [u8],
+    },
+    /// An element that is no message, or one too large for the buffer.
+    Rubbish,
+}
+
+/// The id of a lease. It holds nothing that needs escaping in JSON.
+pub type Lease = heapless::String<128, u8>;
+
+/// The buffer that [`read_answer`] needs for messages of up to `sealed` bytes.
+pub const fn buffer_for(sealed: usize) -> usize {
+    sealed.div_ceil(3).saturating_mul(4)
+}
+
+/// Reads the answer to a poll, leased or plain, and calls `deliver` for each element in turn.
+/// Returns the lease to acknowledge, if there is one.
+pub fn read_answer<R: BufRead>(
+    source: R,
+    buffer: &mut [u8],
+    deliver: &mut dyn FnMut(Delivery<'_>),
+) -> Result<Option<Lease>, Error<R::Error>> {
+    let mut json = Json(source);
+    let mut messages = |json: &mut Json<R>| json.array(&mut |json| read_message(json, buffer).map(&mut *deliver));
+    let (mut lease, mut listed) = (None, false);
+    if json.peek()? == b'[' {
+        messages(&mut json)?;
+        listed = true;
+    } else {
+        json.object(&mut |json, key| match key {
+            b"lease" => read_lease(json).map(|id| lease = Some(id).filter(|id| !id.is_empty())),
+            b"messages" => messages(json).map(|()| listed = true),
+            _ => json.skip(),
+        })?;
+    }
+    json.end()?;
+    if listed { Ok(lease) } else { Err(Error::Malformed) }
+}
+
+fn read_lease<R: BufRead>(json: &mut Json<R>) -> Result<Lease, Error<R::Error>> {
+    let plain = |id: &&mut [u8]| id.iter().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\'));
+    let mut buffer = [0; 128];
+    let id = json.string(&mut buffer)?.filter(plain);
+    id.and_then(|id| core::str::from_utf8(id).ok()?.try_into().ok()).ok_or(Error::Malformed)
+}
+
+fn read_message<'b, R: BufRead>(json: &mut Json<R>, buffer: &'b mut [u8]) -> Result<Delivery<'b>, Error<R::Error>> {
+    if json.peek()? != b'{' {
+        return json.skip().map(|()| Delivery::Rubbish);
+    }
+    let (mut seq, mut length) = (None, None);
+    json.object(&mut |json, key| match key {
+        b"seq" => json.number().map(|number| seq = number),
+        b"body" => json.string(buffer).map(|text| length = text.map(|text| text.len())),
+        _ => json.skip(),
+    })?;
+    let body = length.and_then(|length| Base64::decode_in_place(buffer.get_mut(..length)?).ok());
+    Ok(seq.zip(body).map_or(Delivery::Rubbish, |(seq, body)| Delivery::Message { seq, body }))
+}
+
+/// The body of the request that acknowledges `lease`, in three parts.
+pub fn acknowledgement(lease: &Lease) -> [&[u8]; 3] {
+    [br#"{"lease":""#, lease.as_bytes(), br#""}"#]
+}
+
+/// Writes the body of a post around the sealed bytes that are written to it.
+pub struct Post<W> {
+    out: W,
+    /// Bytes that do not yet fill a base64 group.
+    partial: heapless::Vec<u8, 3, u8>,
+    seq: Decimal,
+}
+
+const OPENING: &[u8] = br#"{"body":""#;
+const MIDDLE: &[u8] = br#"","seq":"#;
+/// Bytes encoded at a time. Firmware keeps this small, since it is on the stack.
+const BATCH: usize = if cfg!(target_os = "none") { 48 } else { 3072 };
+
+impl<W: Write> Post<W> {
+    /// Starts a post.
+    pub fn new(seq: u64, mut out: W) -> Result<Self, W::Error> {
+        out.write_all(OPENING)?;
+        Ok(Self { out, partial: heapless::Vec::new(), seq: Decimal::new(seq) })
+    }
+
+    /// Ends the post.
+    pub fn finish(mut self) -> Result<W, W::Error> {
+        write_base64(&mut self.out, &self.partial)?;
+        [MIDDLE, self.seq.digits(), b"}"].iter().try_for_each(|part| self.out.write_all(part))?;
+        Ok(self.out)
+    }
+}
+
+/// The `Content-Length` of a post of `sealed` bytes.
+pub fn post_len(seq: u64, sealed: usize) -> usize {
+    let around = OPENING.len().saturating_add(MIDDLE.len()).saturating_add(1);
+    buffer_for(sealed).saturating_add(around).saturating_add(Decimal::new(seq).digits().len())
+}
+
+impl<W: Write> ErrorType for Post<W> {
+    type Error = W::Error;
+}
+
+impl<W: Write> Write for Post<W> {
+    fn write(&mut self, bytes: &[u8]) -> Result<usize, W::Error> {
+        let groups = bytes.get(..BATCH).unwrap_or(bytes).as_chunks::<3>().0.as_flattened();
+        if self.partial.is_empty() && !groups.is_empty() {
+            return write_base64(&mut self.out, groups).map(|()| groups.len());
+        }
+        let Some(&byte) = bytes.first() else { return Ok(0) };
+        if self.partial.push(byte).is_ok() && self.partial.is_full() {
+            write_base64(&mut self.out, &self.partial)?;
+            self.partial.clear();
+        }
+        Ok(1)
+    }
+
+    fn flush(&mut self) -> Result<(), W::Error> {
+        self.out.flush()
+    }
+}
+
+fn write_base64<W: Write>(out: &mut W, bytes: &[u8]) -> Result<(), W::Error> {
+    out.write_all(Base64::encode(bytes, &mut [0; buffer_for(BATCH)]).unwrap_or_default().as_bytes())
+}
+
+/// A number in decimal, without the weight of `core::fmt`.
+pub struct Decimal([u8; 20]);
+
+impl Decimal {
+    /// Converts `number`.
+    pub fn new(mut number: u64) -> Self {
+        let mut digits = [0; 20];
+        for digit in digits.iter_mut().rev() {
+            *digit = b'0' | (number % 10) as u8;
+            number /= 10;
+        }
+        Self(digits)
+    }
+
+    /// The digits, with no leading zero.
+    pub fn digits(&self) -> &[u8] {
+        let mut digits = &self.0[..];
+        while let [b'0', rest @ ..] = digits
+            && !rest.is_empty()
+        {
+            digits = rest;
+        }
+        digits
+    }
+}
