@@ -1,0 +1,81 @@
+//! Small private files: read as people save them, and written so that a crash leaves old or new.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+use zeroize::Zeroizing;
+
+use crate::{Because, Failure, Result};
+
+/// The most that a key, settings or trusted-set file may hold.
+const MAX_TEXT: u64 = 1 << 20;
+
+/// Reads a text file in UTF-8, or in UTF-16 with a byte-order mark.
+pub fn read_text(path: &Path) -> Result<Zeroizing<String>> {
+    text_from(File::open(path).cannot("read", path)?, path)
+}
+
+/// As [`read_text`], from an open source that is called `path` in messages.
+pub fn text_from(source: impl Read, path: &Path) -> Result<Zeroizing<String>> {
+    // Room for a key file from the start, so that growing leaves no copy of a secret behind.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(4096));
+    source.take(MAX_TEXT + 1).read_to_end(&mut bytes).cannot("read", path)?;
+    if bytes.len() as u64 > MAX_TEXT {
+        return Err(Failure::new(format_args!("{} is larger than 1 MiB", path.display())).next("check the path"));
+    }
+    Ok(Zeroizing::new(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+}
+
+/// Creates a directory and its parents, mode 0700, so that they survive a power cut.
+pub fn make_dir(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    make_dir(parent(path))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    sync_dir(parent(path))
+}
+
+/// Writes a file of mode 0600 durably, replacing any that is there.
+pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    staged(path, contents)?.persist(path)?;
+    sync_dir(parent(path))
+}
+
+/// Writes a file of mode 0600 durably, and fails with `AlreadyExists` rather than replace one.
+pub fn create(path: &Path, contents: &[u8]) -> io::Result<()> {
+    staged(path, contents)?.persist_noclobber(path)?;
+    sync_dir(parent(path))
+}
+
+/// As [`replace`], but writes nothing if the file is already right, so it works on a read-only disk.
+pub fn ensure(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if fs::read(path).is_ok_and(|held| held == contents) { Ok(()) } else { replace(path, contents) }
+}
+
+/// Opens a file of mode 0600 for reading and writing, creating it if need be.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// Makes a directory's entries durable.
+pub fn sync_dir(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// The directory that holds `path`.
+pub fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn staged(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
+    make_dir(parent(path))?;
+    let mut file = NamedTempFile::new_in(parent(path))?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}

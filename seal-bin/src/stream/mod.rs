@@ -1,0 +1,103 @@
+//! Sealing and opening a stream of any length on several cores, in constant memory.
+
+mod input;
+mod output;
+mod turns;
+
+use std::io;
+use std::time::Duration;
+
+pub use input::Input;
+pub use output::Output;
+use seal_core::envelope::{Context, MAX_SPAN, OVERHEAD, OpenError, Opener, Refusal, SealError, Sealer, Seed, Slot};
+use seal_core::{Identity, PublicIdentity};
+use turns::Turns;
+
+use crate::{Failure, Result};
+
+/// The data under one signature: enough to hide the signature's cost, and little enough to stay in cache.
+const SPAN: usize = 512 << 10;
+/// How long data waits for more before its span is ended early.
+const LINGER: Duration = Duration::from_millis(100);
+
+/// Seals all of `input` to `output`.
+pub fn seal(
+    me: &Identity,
+    recipients: &[PublicIdentity],
+    label: &str,
+    mut input: Input,
+    output: &mut Output,
+) -> Result<()> {
+    let name = output.name().to_owned();
+    let failed = |error| match error {
+        SealError::Io(error) => Output::failure(&name, error),
+        SealError::WeakRecipient => Failure::new(error).next("ask its owner for the public key again"),
+        _ => Failure::misuse(error),
+    };
+    // A short input is sealed here, with no threads and no large buffer.
+    let mut start = vec![0; 64 << 10];
+    let (length, ended) = input.gather(&mut start, LINGER)?;
+    let mut frame = vec![0; length + OVERHEAD + seal_core::envelope::MIN_BUFFER];
+    let (context, seed) = (Context::Stream { label }, Seed::new(&mut crate::rng()));
+    let mut sealer = Sealer::new(me, recipients, &context, seed, &mut frame, output).map_err(failed)?;
+    sealer.write(&start[..length]).map_err(failed)?;
+    if ended {
+        return sealer.finish().map(drop).map_err(failed);
+    }
+
+    let (slots, output) = sealer.parallel().map_err(failed)?;
+    let stopper = input.stopper()?;
+    Turns::run((input, slots, false), output, SPAN + OVERHEAD, stopper, |turns, buffer| {
+        let read = turns.read(|(input, slots, ended)| {
+            if *ended {
+                return Ok(None);
+            }
+            let length;
+            (length, *ended) = input.gather(&mut Slot::data_area(buffer)[..SPAN], LINGER)?;
+            Ok(slots.take(*ended).map(|slot| (slot, length)))
+        });
+        let (turn, read) = read?;
+        turns.write(turn, read.and_then(|(slot, length)| slot.seal(buffer, length).map_err(Failure::new)))
+    })
+}
+
+/// Opens all of `input` to `output`, which receives only verified bytes.
+pub fn open(me: &Identity, from: &PublicIdentity, label: &str, mut input: Input, output: &mut Output) -> Result<()> {
+    let name = input.name().to_owned();
+    let failed = |error: OpenError<io::Error>| match error {
+        OpenError::Io(error) => Failure::io("read", &name, &error),
+        OpenError::Refused(refusal) => refused(refusal, me, from),
+    };
+    let mut buffer = vec![0; MAX_SPAN + OVERHEAD];
+    let (mut opener, first) = Opener::new(me, from, label, &mut input, &mut buffer).map_err(failed)?;
+    output.put(&first)?;
+    if opener.is_at_end() {
+        return Ok(());
+    }
+    drop(buffer);
+
+    let stopper = input.stopper()?;
+    Turns::run((input, opener.parallel()), output, MAX_SPAN + OVERHEAD, stopper, |turns, buffer| {
+        let (turn, read) = turns.read(|(input, spans)| spans.read(input, buffer).map_err(failed))?;
+        let opened = read.and_then(|span| span.open().map_err(|refusal| failed(refusal.into())));
+        turns.write(turn, opened.map(|data| data.into_inner()))
+    })
+}
+
+fn refused(refusal: Refusal, me: &Identity, from: &PublicIdentity) -> Failure {
+    let next = match refusal {
+        Refusal::NotSealed => "give the output of `heliograph-seal seal`".into(),
+        Refusal::Mangled => {
+            "seal it again with --out FILE, and move it as binary; PowerShell's `>` and `|` do this".into()
+        }
+        Refusal::UnknownVersion(_) => "upgrade heliograph-seal".into(),
+        Refusal::NotForMe => {
+            format!("--identity is {}; it must be a key that the sender gave to --to", me.public().fingerprint())
+        }
+        Refusal::WrongSender(_) if from == me.public() => "--from is your own key; give the sender's public key".into(),
+        Refusal::WrongSender(_) => format!("--from is {}; check which key the sender used", from.fingerprint()),
+        Refusal::WrongContext(_) => "give the --context that it was sealed with".into(),
+        _ => String::from("get another copy from the sender"),
+    };
+    Failure::new(format_args!("cannot open the stream: {refusal}")).next(next)
+}
