@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`envelope`] | envelope v2: a stream that is signed, then encrypted |
 //! | [`token`] | the signed grants that admit a client to a relay |
+//! | [`trust`] | the set of identities that may send requests to a station |
 //! | [`framing`] | the JSON that carries messages to and from a relay |
 //!
 //! The caller supplies buffers, randomness, storage and the time.
@@ -36,12 +37,18 @@ mod json;
 mod name;
 #[cfg(feature = "secrets")]
 mod secret;
+#[cfg(all(test, feature = "secrets"))]
+mod stock_vectors;
 pub mod token;
+#[cfg(feature = "secrets")]
+pub mod trust;
+mod utc;
 
 pub use identity::{Fingerprint, KeyError, PublicIdentity};
 pub use name::{Direction, Name, NameError};
 #[cfg(feature = "secrets")]
 pub use secret::Identity;
+pub use utc::{Utc, UtcError};
 
 /// A value whose signature has been checked. Only this crate can make one, so code that takes a
 /// `Verified<T>` cannot be handed anything else.

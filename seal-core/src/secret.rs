@@ -104,6 +104,28 @@ impl<T: Encode> Encode for Prefixed<T> {
     }
 }
 
+/// A value's text form as one of stock's length-prefixed fields.
+pub(crate) struct Text<T>(pub T);
+
+impl<T: fmt::Display> Encode for Text<T> {
+    fn encode(&self, out: &mut dyn Sink) {
+        struct Bare<'a>(&'a dyn fmt::Display);
+        impl Encode for Bare<'_> {
+            fn encode(&self, mut out: &mut dyn Sink) {
+                let _ = fmt::write(&mut out, format_args!("{}", self.0));
+            }
+        }
+        Prefixed(Bare(&self.0)).encode(out);
+    }
+}
+
+impl fmt::Write for &mut dyn Sink {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.put(text.as_bytes());
+        Ok(())
+    }
+}
+
 pub(crate) const DOCUMENT: &[u8] = b"heliograph-document-v1";
 
 /// What stock's detached document signature covers. The domain keeps each use apart from the others.
