@@ -4,9 +4,6 @@ use embedded_io::BufRead;
 
 use crate::codec::copy;
 
-/// Nesting beyond this is refused, which bounds the stack.
-const MAX_DEPTH: u8 = 16;
-
 /// Why reading stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error<E> {
@@ -89,18 +86,20 @@ impl<R: BufRead> Json<R> {
         })
     }
 
-    /// Passes over one value.
+    /// Passes over one value. Brackets are only counted, so no depth of nesting costs stack or spoils the rest.
     pub fn skip(&mut self) -> Result<(), Error<R::Error>> {
-        self.skip_within(MAX_DEPTH)
-    }
-
-    fn skip_within(&mut self, depth: u8) -> Result<(), Error<R::Error>> {
-        let depth = depth.checked_sub(1).ok_or(Error::Malformed)?;
-        match self.peek()? {
-            b'[' => self.array(&mut |json| json.skip_within(depth)),
-            b'{' => self.object(&mut |json, _| json.skip_within(depth)),
-            b'"' => self.string(&mut []).map(drop),
-            _ => self.word(&mut []).map(drop),
+        let mut depth = 0_usize;
+        loop {
+            match self.peek()? {
+                b'"' => self.string(&mut []).map(drop)?,
+                byte @ (b'[' | b'{') => depth = self.need(byte).map(|()| depth.saturating_add(1))?,
+                byte @ (b']' | b'}') if depth > 0 => depth = self.need(byte).map(|()| depth.saturating_sub(1))?,
+                byte @ (b',' | b':') if depth > 0 => self.need(byte)?,
+                _ => self.word(&mut []).map(drop)?,
+            }
+            if depth == 0 {
+                return Ok(());
+            }
         }
     }
 

@@ -180,3 +180,28 @@ pub fn sealed_len(context: &Context<'_>, data: usize, buffer: usize) -> usize {
     let frames = bodies.div_ceil(buffer.saturating_sub(HEAD + SIGNATURE + TAG).max(1));
     frames.saturating_mul(HEAD + TAG).saturating_add(bodies).saturating_add(SHORTEST + SIGNATURE)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::vec;
+
+    use super::*;
+    use crate::envelope::{OpenError, Opener, Refusal};
+
+    #[test]
+    fn a_well_signed_span_past_the_limit_is_refused_however_large_the_buffer() {
+        let me = Identity::from_bytes(&[7; 64]);
+        // The first passes only the limit on data; the second passes the limit on bodies too.
+        for extra in [1, 1000] {
+            let (seed, mut frame) = (Seed::new(&mut rand_core::UnwrapErr(getrandom::SysRng)), [0; 4096]);
+            let context = Context::Stream { label: "" };
+            let mut sealer = Sealer::new(&me, &[*me.public()], &context, seed, &mut frame, vec![]).unwrap();
+            sealer.write(&vec![0; extra]).unwrap();
+            sealer.span_length = 0;
+            sealer.write(&vec![0; MAX_SPAN]).unwrap();
+            let (stream, mut buffer) = (sealer.finish().unwrap(), vec![0; 2 * MAX_SPAN]);
+            let opened = Opener::new(&me, me.public(), "", &mut &stream[..], &mut buffer);
+            assert_eq!(opened.err(), Some(OpenError::Refused(Refusal::Altered)));
+        }
+    }
+}

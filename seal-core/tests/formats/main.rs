@@ -1,0 +1,5 @@
+//! The small formats: the binary codec, the relay's JSON and tokens.
+
+mod codec;
+mod framing;
+mod token;
