@@ -3,6 +3,7 @@
 //! | Module | Holds |
 //! |---|---|
 //! | [`envelope`] | envelope v2: a stream that is signed, then encrypted |
+//! | [`link`] | the state machines that deliver each request once, and each log whole |
 //! | [`token`] | the signed grants that admit a client to a relay |
 //! | [`trust`] | the set of identities that may send requests to a station |
 //! | [`framing`] | the JSON that carries messages to and from a relay |
@@ -34,6 +35,8 @@ pub mod framing;
 pub mod hex;
 mod identity;
 mod json;
+#[cfg(feature = "secrets")]
+pub mod link;
 mod name;
 #[cfg(feature = "secrets")]
 mod secret;

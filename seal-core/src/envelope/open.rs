@@ -37,7 +37,6 @@ enum Position {
 }
 
 /// The first span of a stream, with who sealed it and why.
-#[allow(dead_code)]
 pub(crate) struct Opening<'b> {
     pub sender: PublicIdentity,
     pub context: Context<'b>,

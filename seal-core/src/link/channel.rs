@@ -1,0 +1,210 @@
+//! Delivery, the same at both ends: what to send, when to ask, and when to send again.
+//!
+//! Losing this state is harmless. It only decides when things are posted.
+
+use super::message::{Body, Outgoing, Progress};
+use super::outbox::{batch, mark_at};
+use super::{Fault, Mark, Now, Outbox};
+use crate::envelope::{Epoch, Kind};
+
+/// Messages that go out as soon as there is anything to say, before the peer has to be heard from.
+const BURST: u16 = 16;
+/// Messages after which only the probe timer sends. With that timer's share in the seven days that a
+/// relay keeps them, this stays under its queue depth of 256.
+const BUDGET: u16 = 160;
+/// Bytes that may be sent and not yet reported.
+const WINDOW: u64 = 48 << 20;
+/// A report waits this many milliseconds for something to travel with, or for `REPORT_EVERY` messages.
+const REPORT_DELAY: u64 = 100;
+const REPORT_EVERY: u8 = 8;
+const FIRST_WAIT: u64 = 1000;
+const LONGEST_PROBE_WAIT: u64 = 6 * 3600 * 1000;
+const LONGEST_RESEND_WAIT: u64 = 32 * 1000;
+
+wire_struct! {
+    #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+    pub(super) struct Channel {
+        /// Everything before this position has been posted.
+        sent: u64,
+        /// Everything before this position is worth a message of its own.
+        pub flush: u64,
+        /// Messages posted since the peer last said anything new.
+        pub unanswered: u16,
+        last_post: u64,
+        /// How often the probe timer has fired since then.
+        probes: u8,
+        pub wants_probe: bool,
+        /// The last resend: from where, when, and how many there have been from there.
+        resent: Option<(u64, u64, u8)>,
+        /// Nothing is posted before this time.
+        hold: u64,
+        /// The newest message heard, and how far the peer last said that it had sent.
+        peer_seq: u64,
+        peer_sent: u64,
+        report_at: Option<u64>,
+        unreported: u8,
+        pub nonce: u64,
+        echo: u64,
+    }
+}
+
+/// The peer reports a history that this outbox never had, so one of the two has lost state.
+pub(super) struct Diverged;
+
+impl Channel {
+    /// A channel that starts afresh at `time`.
+    pub fn held_until(time: u64) -> Self {
+        Self { hold: time, ..Self::default() }
+    }
+
+    /// Takes in a message's progress, where `next` is what this end wants.
+    /// Returns whether the message is newer than any before it.
+    pub fn hear(
+        &mut self,
+        outbox: &mut dyn Outbox,
+        next: Mark,
+        (kind, seq): (Kind, u64),
+        peer: &Progress,
+        now: u64,
+    ) -> Result<bool, Diverged> {
+        self.acknowledge(outbox, peer, now)?;
+        let (had_gap, is_new) = (self.peer_sent > next.position, seq > self.peer_seq);
+        self.peer_sent = peer.sent;
+        let mut answer_in = (kind != Kind::Report || (peer.sent > next.position && !had_gap)).then_some(REPORT_DELAY);
+        if is_new {
+            (self.peer_seq, self.unanswered, self.probes) = (seq, 0, 0);
+            self.unreported = self.unreported.saturating_add(1);
+            let is_asked = kind == Kind::Probe || (peer.nonce != 0 && peer.nonce != self.echo);
+            if is_asked || (answer_in.is_some() && self.unreported >= REPORT_EVERY) {
+                answer_in = Some(0);
+            }
+            self.echo = peer.nonce;
+        } else {
+            // A replay gets an answer, since the first may have been lost, but not in a hurry.
+            answer_in = answer_in.map(|_| FIRST_WAIT);
+        }
+        if let Some(delay) = answer_in {
+            self.report_by(now.saturating_add(delay));
+        }
+        Ok(is_new)
+    }
+
+    fn acknowledge(&mut self, outbox: &mut dyn Outbox, peer: &Progress, now: u64) -> Result<(), Diverged> {
+        let position = peer.next.position;
+        if position < outbox.base().position {
+            return Ok(());
+        }
+        if position > outbox.end().position || mark_at(outbox, position) != Ok(peer.next) {
+            return Err(Diverged);
+        }
+        outbox.release(peer.next);
+        let (due, count) = match self.resent {
+            Some((from, at, count)) if from == position => {
+                (now >= at.saturating_add(wait(count, LONGEST_RESEND_WAIT)), count.saturating_add(1))
+            }
+            _ => (true, 0),
+        };
+        if peer.gap && due && self.sent > position {
+            (self.flush, self.sent, self.resent) = (self.flush.max(self.sent), position, Some((position, now, count)));
+        }
+        Ok(())
+    }
+
+    pub fn report_by(&mut self, time: u64) {
+        self.report_at = Some(self.report_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    pub fn owes_report(&self) -> bool {
+        self.report_at.is_some()
+    }
+
+    /// Whether everything that the window allows has been posted.
+    pub fn is_sent(&self, outbox: &dyn Outbox) -> bool {
+        self.sendable(outbox) == 0
+    }
+
+    /// When [`transmit`](Self::transmit) will next have something. `expecting` keeps the probe timer
+    /// running even with nothing outstanding.
+    pub fn deadline(&self, outbox: &dyn Outbox, expecting: bool, limit: usize) -> Option<u64> {
+        let at_once = (self.wants_probe || self.data_is_due(outbox, limit)).then_some(0);
+        let probe = (expecting || outbox.base() != outbox.end()).then(|| self.probe_time());
+        [at_once, probe, self.report_at].into_iter().flatten().min().map(|time| time.max(self.hold))
+    }
+
+    /// The next message, with up to `limit` bytes of records. If no more than `whole` bytes are
+    /// outstanding it carries them all, so that it is of use even if the ones before it are lost.
+    pub fn transmit(
+        &mut self,
+        outbox: &mut dyn Outbox,
+        (epoch, next): (Epoch, Mark),
+        expecting: bool,
+        (limit, whole): (usize, usize),
+        now: Now,
+    ) -> Result<Option<Outgoing>, Fault> {
+        if self.deadline(outbox, expecting, limit).is_none_or(|time| time > now.monotonic) {
+            return Ok(None);
+        }
+        let (base, end) = (outbox.base(), outbox.end().position);
+        let timer_fired = (expecting || base.position < end) && now.monotonic >= self.probe_time();
+        let mut kind = if self.wants_probe || timer_fired { Kind::Probe } else { Kind::Report };
+        let (mut from, mut length) = (base, 0);
+        self.sent = self.sent.max(base.position);
+        if !self.is_sent(outbox) {
+            // If this fails and the power does too, the peer's report shows it and the epoch ends.
+            let _ = outbox.sync();
+            if end.saturating_sub(base.position) > whole.min(limit) as u64 {
+                from = mark_at(outbox, self.sent)?;
+            }
+            (kind, length) = (Kind::Data, batch(outbox, from.position, limit)?);
+            self.sent = from.position.saturating_add(length as u64);
+        }
+        self.probes = self.probes.saturating_add(timer_fired.into());
+        self.unanswered = self.unanswered.saturating_add(1);
+        (self.last_post, self.wants_probe, self.report_at, self.unreported) = (now.monotonic, false, None, 0);
+
+        let Self { sent, nonce, echo, .. } = *self;
+        let (gap, time) = (self.peer_sent > next.position, now.unix.unwrap_or(0));
+        let progress = Progress { base, sent, end, next, gap, nonce, echo, time };
+        Ok(Some(Outgoing { kind, seq: 0, epoch, status: None, body: Body::Flow { progress, from }, length }))
+    }
+
+    /// The relay did not take `message`: try again at `retry_at`.
+    pub fn post_failed(&mut self, message: &Outgoing, retry_at: u64) {
+        if let (Kind::Data, Body::Flow { from, .. }) = (message.kind, message.body) {
+            (self.flush, self.sent) = (self.flush.max(self.sent), self.sent.min(from.position));
+        }
+        self.wants_probe |= message.kind == Kind::Probe;
+        self.unanswered = self.unanswered.saturating_sub(1);
+        self.hold = retry_at;
+        self.report_by(retry_at);
+    }
+
+    /// Pulls in any time that lies further ahead than it could, as after a clock was set back.
+    pub fn rebase(&mut self, now: u64) {
+        self.last_post = self.last_post.min(now);
+        self.hold = self.hold.min(now.saturating_add(LONGEST_RESEND_WAIT));
+        self.report_at = self.report_at.map(|time| time.min(now.saturating_add(FIRST_WAIT)));
+        self.resent = self.resent.map(|(from, at, count)| (from, at.min(now), count));
+    }
+
+    fn sendable(&self, outbox: &dyn Outbox) -> u64 {
+        let base = outbox.base().position;
+        outbox.end().position.min(base.saturating_add(WINDOW)).saturating_sub(self.sent.max(base))
+    }
+
+    /// While nobody is collecting, output waits until it fills a message or its run ends.
+    fn data_is_due(&self, outbox: &dyn Outbox, limit: usize) -> bool {
+        let waiting = self.sendable(outbox);
+        let is_ripe = waiting >= limit as u64 || self.flush > self.sent.max(outbox.base().position);
+        waiting > 0 && self.unanswered < if is_ripe { BUDGET } else { BURST }
+    }
+
+    fn probe_time(&self) -> u64 {
+        self.last_post.saturating_add(wait(self.probes, LONGEST_PROBE_WAIT))
+    }
+}
+
+/// One second, doubled `count` times.
+fn wait(count: u8, longest: u64) -> u64 {
+    (FIRST_WAIT << count.min(20)).min(longest)
+}
