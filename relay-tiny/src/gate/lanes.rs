@@ -1,0 +1,218 @@
+//! The private connections between the gate and tiny_http, and both ends of what crosses them.
+//!
+//! Heads and small bodies cross as HTTP. Uploads, downloads and holds are handed over beside the
+//! lane, so that a large body is never copied through it.
+
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use mio::unix::SourceFd;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
+use tiny_http::{Header, Response};
+
+use super::connection::{Id, Request};
+use super::{Attachment, Download, Origin, Remote};
+use crate::lock;
+
+/// How many requests are served at once. tiny_http runs a thread for each lane.
+pub const LANES: usize = 32;
+/// How many of them may wait for a disk.
+const SLOW_LANES: usize = LANES - 4;
+
+/// The gate's end.
+pub struct Lanes<U> {
+    lanes: Vec<Lane<U>>,
+    free: Vec<usize>,
+    slow: usize,
+}
+
+struct Lane<U> {
+    socket: UnixStream,
+    beside: Arc<Mutex<Beside<U>>>,
+    serving: Option<Serving>,
+    reply: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+struct Serving {
+    id: Id,
+    slow: bool,
+    head_only: bool,
+}
+
+struct Beside<U> {
+    call: Option<Call<U>>,
+    attachment: Option<Attachment>,
+}
+
+/// What the gate knows of a request beyond its text.
+pub struct Call<U> {
+    pub origin: Origin,
+    /// When it first came, however often it has been held since.
+    pub arrived: Instant,
+    /// False once the relay is stopping.
+    pub may_hold: bool,
+    pub upload: Option<U>,
+    id: Id,
+}
+
+pub struct Answer {
+    pub id: Id,
+    pub head_len: usize,
+    pub text: Vec<u8>,
+    pub(super) attachment: Option<Attachment>,
+}
+
+/// The application's end: tiny_http's requests, each with its [`Call`].
+pub struct Exchanges<U> {
+    server: tiny_http::Server,
+    beside: Vec<Arc<Mutex<Beside<U>>>>,
+    remote: Remote,
+}
+
+/// One request, which has to be answered in exactly one way.
+pub struct Exchange<U> {
+    pub request: tiny_http::Request,
+    pub call: Call<U>,
+    beside: Arc<Mutex<Beside<U>>>,
+    remote: Remote,
+}
+
+/// Starts tiny_http on a Unix socket in a private directory under `parent`, connects the lanes and
+/// removes the socket's name, so that nothing else can ever reach it.
+pub fn open<U>(parent: &Path, remote: Remote) -> io::Result<(Lanes<U>, Exchanges<U>)> {
+    let directory = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir_in(parent)?;
+    let path = directory.path().join("s");
+    let server = tiny_http::Server::from_listener(UnixListener::bind(&path)?, None).map_err(io::Error::other)?;
+    let connect = |_| {
+        let beside = Arc::new(Mutex::new(Beside { call: None, attachment: None }));
+        Ok(Lane { socket: UnixStream::connect(&path)?, beside, serving: None, reply: Vec::new() })
+    };
+    let lanes = (0..LANES).map(connect).collect::<io::Result<Vec<_>>>()?;
+    let beside = lanes.iter().map(|lane| lane.beside.clone()).collect();
+    Ok((Lanes { lanes, free: (0..LANES).collect(), slow: 0 }, Exchanges { server, beside, remote }))
+}
+
+impl<U> Lanes<U> {
+    /// Lane `n` gets token `n`.
+    pub fn register(&self, registry: &mio::Registry) -> io::Result<()> {
+        self.lanes.iter().enumerate().try_for_each(|(index, lane)| {
+            registry.register(&mut SourceFd(&lane.socket.as_raw_fd()), mio::Token(index), mio::Interest::READABLE)
+        })
+    }
+
+    pub fn has_room(&self, slow: bool) -> bool {
+        !self.free.is_empty() && (!slow || self.slow < SLOW_LANES)
+    }
+
+    /// The write may block, but only until tiny_http has read one small request from an idle lane.
+    pub fn send(&mut self, id: Id, origin: Origin, request: &mut Request<U>, may_hold: bool) -> io::Result<()> {
+        let index = self.free.pop().expect("the caller asked has_room");
+        let lane = &mut self.lanes[index];
+        lane.serving = Some(Serving { id, slow: request.slow, head_only: request.head_only });
+        self.slow += usize::from(request.slow);
+        let call = Call { origin, arrived: request.arrived, may_hold, upload: request.upload.take(), id };
+        lock(&lane.beside).call = Some(call);
+        let mut text = Vec::with_capacity(request.head.len() + request.body.len() + 64);
+        write!(text, "{}Lane: {index}\r\nContent-Length: {}\r\n\r\n", request.head, request.body.len())?;
+        text.extend_from_slice(&request.body);
+        lane.socket.write_all(&text)
+    }
+
+    /// Reads what a lane has, and returns the answer once it is whole.
+    pub fn receive(&mut self, index: usize, scratch: &mut [u8]) -> io::Result<Option<Answer>> {
+        let lane = &mut self.lanes[index];
+        loop {
+            match rustix::net::recv(&lane.socket, &mut *scratch, RecvFlags::DONTWAIT) {
+                Ok((0, _)) => return Err(io::Error::other("tiny_http closed a lane")),
+                Ok((read, _)) => lane.reply.extend_from_slice(&scratch[..read]),
+                Err(Errno::AGAIN) => return Ok(None),
+                Err(Errno::INTR) => continue,
+                Err(error) => return Err(error.into()),
+            }
+            let serving = lane.serving.ok_or_else(|| io::Error::other("tiny_http spoke out of turn"))?;
+            let Some((head_len, body_len)) = measure(&lane.reply)? else { continue };
+            let attachment = lock(&lane.beside).attachment.take();
+            if attachment.is_some() || serving.head_only || lane.reply.len() == head_len + body_len {
+                lane.serving = None;
+                self.slow -= usize::from(serving.slow);
+                self.free.push(index);
+                let text = std::mem::take(&mut lane.reply);
+                return Ok(Some(Answer { id: serving.id, head_len, text, attachment }));
+            }
+        }
+    }
+}
+
+/// The lengths of a reply's head and body, once the head is whole.
+fn measure(reply: &[u8]) -> io::Result<Option<(usize, usize)>> {
+    let mut headers = [httparse::EMPTY_HEADER; 16];
+    let mut response = httparse::Response::new(&mut headers);
+    let httparse::Status::Complete(head_len) = response.parse(reply).map_err(io::Error::other)? else {
+        return Ok(None);
+    };
+    let length = response.headers.iter().find(|header| header.name == "Content-Length");
+    let body_len = length.and_then(|header| str::from_utf8(header.value).ok()?.parse().ok());
+    Ok(Some((head_len, body_len.ok_or_else(|| io::Error::other("tiny_http sent a reply with no length"))?)))
+}
+
+impl<U> Exchanges<U> {
+    pub fn next(&self) -> io::Result<Exchange<U>> {
+        let request = self.server.recv()?;
+        let beside = header(&request, "Lane").and_then(|index| self.beside.get(index.parse::<usize>().ok()?));
+        let found = beside.and_then(|beside| Some((lock(beside).call.take()?, beside.clone())));
+        let (call, beside) = found.ok_or_else(|| io::Error::other("a request did not come from the gate"))?;
+        Ok(Exchange { request, call, beside, remote: self.remote.clone() })
+    }
+}
+
+impl<U> Exchange<U> {
+    pub fn header(&self, name: &'static str) -> Option<&str> {
+        header(&self.request, name)
+    }
+
+    /// The body, unless it went to an upload.
+    pub fn body(&mut self) -> io::Result<Vec<u8>> {
+        let mut body = vec![0; self.request.body_length().unwrap_or(0)];
+        self.request.as_reader().read_exact(&mut body).map(|()| body)
+    }
+
+    /// A function that makes the gate ask about this request again, even if it runs before [`Self::hold`].
+    pub fn waker(&self) -> Box<dyn FnOnce() + Send> {
+        let (remote, id) = (self.remote.clone(), self.call.id);
+        Box::new(move || remote.wake(id))
+    }
+
+    pub fn respond(self, status: u16, headers: &[(&str, &str)], body: &[u8]) {
+        self.send(status, headers, body, body.len());
+    }
+
+    pub fn respond_with(self, headers: &[(&str, &str)], download: Box<dyn Download>) {
+        let len = download.len() as usize;
+        lock(&self.beside).attachment = Some(Attachment::Download(download));
+        self.send(200, headers, &[], len);
+    }
+
+    pub fn hold(self, until: Instant, guard: Box<dyn Send>) {
+        lock(&self.beside).attachment = Some(Attachment::Hold { until, guard });
+        self.send(200, &[], &[], 0);
+    }
+
+    fn send(self, status: u16, headers: &[(&str, &str)], body: &[u8], len: usize) {
+        let headers = [("Server", "heliograph-relay")].iter().chain(headers);
+        let headers = headers.filter_map(|&(name, value)| Header::from_bytes(name, value).ok()).collect();
+        let response = Response::new(status.into(), headers, body, Some(len), None);
+        // A lane fails only when the gate has gone, and the process with it.
+        let _ = self.request.respond(response.with_chunked_threshold(usize::MAX));
+    }
+}
+
+fn header<'a>(request: &'a tiny_http::Request, name: &'static str) -> Option<&'a str> {
+    request.headers().iter().find(|header| header.field.equiv(name)).map(|header| header.value.as_str())
+}
