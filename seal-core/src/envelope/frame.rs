@@ -50,14 +50,12 @@ impl Frame {
         let (head, rest) = frame.split_first_chunk_mut::<HEAD>()?;
         let (body, tag) = rest.split_last_chunk_mut::<TAG>()?;
         *head = self.head();
-        *tag = cipher.encrypt_inout_detached(&self.nonce().into(), head, body.into()).ok()?.into();
+        *tag = cipher.encrypt_inout_detached(&self.nonce().into(), &[], body.into()).ok()?.into();
         Some(())
     }
 
     pub fn decrypt(self, cipher: &ChaCha20Poly1305, body: &mut [u8], tag: [u8; TAG]) -> Result<(), Refusal> {
-        cipher
-            .decrypt_inout_detached(&self.nonce().into(), &self.head(), body.into(), &tag.into())
-            .map_err(|_| Refusal::Altered)
+        cipher.decrypt_inout_detached(&self.nonce().into(), &[], body.into(), &tag.into()).map_err(|_| Refusal::Altered)
     }
 
     /// What is signed for the span that runs from frame `first` to this one.
@@ -73,6 +71,7 @@ impl Frame {
         [self.flags as u8, high, middle, low]
     }
 
+    /// The flags are here and the tag covers the length, so the head needs no associated data.
     fn nonce(self) -> [u8; 12] {
         let mut nonce = [0; 12];
         encode_into(&([0_u8; 3], self.index, self.flags as u8), &mut nonce);

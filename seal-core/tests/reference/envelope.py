@@ -116,7 +116,7 @@ def make_header(ephemeral: bytes, key: bytes, recipients: Sequence[bytes]) -> by
 
 def make_frame(cipher: ChaCha20Poly1305, index: int, flags: int, body: bytes) -> bytes:
     head = bytes([flags]) + len(body).to_bytes(3, "big")
-    return head + cipher.encrypt(struct.pack(">3xQB", index, flags), body, head)
+    return head + cipher.encrypt(struct.pack(">3xQB", index, flags), body, b"")
 
 
 def seal(secret: bytes, to: Sequence[bytes], context: bytes, spans: Sequence[Sequence[bytes]], random: bytes) -> bytes:
@@ -190,7 +190,7 @@ def open_(
         require(held <= FULL_BUFFER, "altered")
         require(held <= buffer, "too-large")
         try:
-            body = cipher.decrypt(struct.pack(">3xQB", index, flags), stream.take(length + 16), head)
+            body = cipher.decrypt(struct.pack(">3xQB", index, flags), stream.take(length + 16), b"")
         except InvalidTag:
             raise Refused("altered") from None
         if flags == UNSIGNED:
