@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::{Because, Result};
 
 pub struct Input {
-    file: File,
+    pub(super) file: File,
     name: PathBuf,
     /// Whether a read can wait for another process.
     may_block: bool,

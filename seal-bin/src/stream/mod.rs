@@ -2,6 +2,7 @@
 
 mod input;
 mod output;
+mod progress;
 mod turns;
 
 use std::io;
@@ -28,6 +29,7 @@ pub fn seal(
     mut input: Input,
     output: &mut Output,
 ) -> Result<()> {
+    output.follow(&input, "sealed")?;
     let name = output.name().to_owned();
     let failed = |error| match error {
         SealError::Io(error) => Output::failure(&name, error),
@@ -47,7 +49,7 @@ pub fn seal(
 
     let (slots, output) = sealer.parallel().map_err(failed)?;
     let stopper = input.stopper()?;
-    Turns::run((input, slots, false), output, SPAN + OVERHEAD, stopper, |turns, buffer| {
+    Turns::run((input, slots, false), output, (SPAN + OVERHEAD, Slot::DATA_AT), stopper, |turns, buffer| {
         let read = turns.read(|(input, slots, ended)| {
             if *ended {
                 return Ok(None);
@@ -63,6 +65,7 @@ pub fn seal(
 
 /// Opens all of `input` to `output`, which receives only verified bytes.
 pub fn open(me: &Identity, from: &PublicIdentity, label: &str, mut input: Input, output: &mut Output) -> Result<()> {
+    output.follow(&input, "opened")?;
     let name = input.name().to_owned();
     let failed = |error: OpenError<io::Error>| match error {
         OpenError::Io(error) => Failure::io("read", &name, &error),
@@ -77,7 +80,7 @@ pub fn open(me: &Identity, from: &PublicIdentity, label: &str, mut input: Input,
     drop(buffer);
 
     let stopper = input.stopper()?;
-    Turns::run((input, opener.parallel()), output, MAX_SPAN + OVERHEAD, stopper, |turns, buffer| {
+    Turns::run((input, opener.parallel()), output, (MAX_SPAN + OVERHEAD, 0), stopper, |turns, buffer| {
         let (turn, read) = turns.read(|(input, spans)| spans.read(input, buffer).map_err(failed))?;
         let opened = read.and_then(|span| span.open().map_err(|refusal| failed(refusal.into())));
         turns.write(turn, opened.map(|data| data.into_inner()))

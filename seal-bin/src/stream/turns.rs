@@ -11,6 +11,8 @@ use crate::{Failure, Result};
 
 /// Each worker holds a span, so this bounds memory.
 const MAX_WORKERS: usize = 4;
+/// Data is read to the start of a page: on some processors the kernel copies four times slower to just past one.
+const PAGE: usize = 4096;
 
 pub(super) struct Turns<'o, R> {
     reading: Mutex<(R, u64)>,
@@ -30,11 +32,12 @@ struct Writing<'o> {
 
 impl<'o, R: Send> Turns<'o, R> {
     /// Calls `step` over and over on each worker until it returns `None`. Returns the failure that
-    /// comes first in the stream, and drops `stopper` as soon as there is one.
+    /// comes first in the stream, and drops `stopper` as soon as there is one. Each worker has a
+    /// buffer of `buffer_size` bytes, in which `step` reads data to the offset `data_at`.
     pub fn run(
         reader: R,
         output: &'o mut Output,
-        buffer_size: usize,
+        (buffer_size, data_at): (usize, usize),
         stopper: PipeWriter,
         step: impl Fn(&Self, &mut [u8]) -> Option<()> + Sync,
     ) -> Result<()> {
@@ -42,8 +45,9 @@ impl<'o, R: Send> Turns<'o, R> {
         let writing = Mutex::new(Writing { output, next: 0, failure: None, stopper: Some(stopper) });
         let turns = Self { reading: Mutex::new((reader, 0)), writing, written: Condvar::new() };
         let work = || {
-            let mut buffer = vec![0; buffer_size];
-            while step(&turns, &mut buffer).is_some() {}
+            let mut memory = vec![0; buffer_size + PAGE];
+            let start = memory[data_at..].as_ptr().align_offset(PAGE).min(PAGE);
+            while step(&turns, &mut memory[start..][..buffer_size]).is_some() {}
         };
         thread::scope(|scope| {
             for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS) {

@@ -129,6 +129,9 @@ impl<'a> Slots<'a> {
 }
 
 impl Slot<'_> {
+    /// Where the [`data_area`](Self::data_area) starts in a buffer.
+    pub const DATA_AT: usize = HEAD;
+
     /// The part of `buffer` in which [`seal`](Self::seal) expects the data.
     pub fn data_area(buffer: &mut [u8]) -> &mut [u8] {
         body(buffer)
