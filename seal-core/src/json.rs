@@ -137,16 +137,22 @@ impl<R: BufRead> Json<R> {
 
     fn rest_of_string<'b>(&mut self, buffer: &'b mut [u8]) -> Result<Option<&'b mut [u8]>, Error<R::Error>> {
         let mut length = 0_usize;
+        self.string_pieces(&mut |piece| append(buffer, &mut length, piece))?;
+        Ok(buffer.get_mut(..length))
+    }
+
+    /// Reads a string whose opening quote has been taken, and hands it over as it comes.
+    pub fn string_pieces(&mut self, take: &mut dyn FnMut(&[u8])) -> Result<(), Error<R::Error>> {
         loop {
             let available = self.0.fill_buf().map_err(Error::Io)?;
             let plain = memchr::memchr2(b'"', b'\\', available).unwrap_or(available.len());
             if plain > 0 {
-                append(buffer, &mut length, available.get(..plain).unwrap_or_default());
+                take(available.get(..plain).unwrap_or_default());
                 self.0.consume(plain);
             } else if self.byte()? == b'"' {
-                return Ok(buffer.get_mut(..length));
+                return Ok(());
             } else {
-                append(buffer, &mut length, &[self.escape()?]);
+                take(&[self.escape()?]);
             }
         }
     }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`envelope`] | envelope v2: a stream that is signed, then encrypted |
 //! | [`link`] | the state machines that deliver each request once, and each log whole |
+//! | [`v1`] | envelope v1, for stock heliograph's peers |
 //! | [`token`] | the signed grants that admit a client to a relay |
 //! | [`trust`] | the set of identities that may send requests to a station |
 //! | [`framing`] | the JSON that carries messages to and from a relay |
@@ -46,6 +47,8 @@ pub mod token;
 #[cfg(feature = "secrets")]
 pub mod trust;
 mod utc;
+#[cfg(feature = "secrets")]
+pub mod v1;
 
 pub use identity::{Fingerprint, KeyError, PublicIdentity};
 pub use name::{Direction, Name, NameError};

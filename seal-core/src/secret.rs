@@ -4,7 +4,8 @@ use core::fmt;
 use core::str::FromStr;
 
 use base64ct::{Base64UrlUnpadded, Encoding};
-use ed25519_dalek::{Signer, SigningKey};
+use ed25519_dalek::SigningKey;
+use ed25519_dalek::ed25519::signature::MultipartSigner;
 use hkdf::HkdfExtract;
 use rand_core::CryptoRng;
 use sha2::Sha256;
@@ -60,7 +61,12 @@ impl Identity {
 
     /// Private to the crate, so that nothing is signed outside a labelled format.
     pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
-        self.signing.sign(message).to_bytes()
+        self.sign_parts(&[message])
+    }
+
+    /// Signs `parts` as if they stood end to end.
+    pub(crate) fn sign_parts(&self, parts: &[&[u8]]) -> [u8; 64] {
+        self.signing.try_multipart_sign(parts).map_or([0; 64], |signature| signature.to_bytes())
     }
 }
 
