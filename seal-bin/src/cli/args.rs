@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
@@ -24,6 +25,10 @@ impl Args {
         let mut args = Self { options: Vec::new(), operands: VecDeque::new() };
         let mut parser = lexopt::Parser::from_args(arguments);
         loop {
+            if let Some(option) = one_hyphen(verb, &mut parser)? {
+                args.options.push(option);
+                continue;
+            }
             let key = parser
                 .try_raw_args()
                 .and_then(|mut raw| raw.next_if(|word| word.to_str().is_some_and(keys::is_key_text)));
@@ -109,6 +114,20 @@ impl Args {
             None => Ok(()),
         }
     }
+}
+
+/// Takes a long option that is spelt with one hyphen, `-in F` or `-in=F`, as stock heliograph's callers may.
+fn one_hyphen(verb: &Verb, parser: &mut lexopt::Parser) -> Result<Option<(&'static str, OsString)>> {
+    let Some(mut raw) = parser.try_raw_args() else { return Ok(None) };
+    let Some(word) = raw.peek().and_then(|word| word.as_bytes().strip_prefix(b"-")) else { return Ok(None) };
+    let mut parts = word.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    let (name, attached) = (parts.next().unwrap_or_default(), parts.next().map(OsString::from));
+    let Some(flag) = verb.flags.iter().find(|flag| name == flag.long && flag.value.is_some()) else { return Ok(None) };
+    raw.next();
+    let value = attached.or_else(|| raw.next());
+    value
+        .map(|value| Some((flag.long, value)))
+        .ok_or_else(|| Failure::misuse(format_args!("--{} needs a value", flag.long)))
 }
 
 fn as_text<'a>(value: &'a OsStr, what: &str) -> Result<&'a str> {

@@ -15,7 +15,9 @@ impl Program {
         let Verb { name, synopsis, about, example, .. } = verb;
         let mut text = format!("{about}\n\nUsage: {} {name} {synopsis}\n\n", self.name);
         if !verb.flags.is_empty() {
-            text += &(columns(verb.flags.iter().map(|flag| (flag.spelling(), flag.about))) + "\n");
+            text += &(columns(
+                verb.flags.iter().filter(|flag| !flag.about.is_empty()).map(|flag| (flag.spelling(), flag.about)),
+            ) + "\n");
         }
         example.lines().fold(text + "Example:\n", |text, line| text + "  " + line + "\n")
     }

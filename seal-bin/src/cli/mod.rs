@@ -50,6 +50,11 @@ impl Flag {
         Self { long, short: None, value: Some(value), about }
     }
 
+    /// An option that the verb takes only so as to explain the mistake. Help leaves it out.
+    pub const fn mistaken(long: &'static str) -> Self {
+        Self::with(long, "VALUE", "")
+    }
+
     #[must_use]
     pub const fn short(self, short: char) -> Self {
         Self { short: Some(short), ..self }

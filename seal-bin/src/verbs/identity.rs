@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use seal_bin::cli::{Args, Flag, Verb, print};
-use seal_bin::{Failure, Result, keys};
+use seal_bin::{Result, keys};
 
-use super::IDENTITY;
+use super::{IDENTITY, given, missing, needed};
 
 pub const KEYGEN: Verb = Verb {
     name: "keygen",
@@ -40,7 +40,7 @@ pub const FINGERPRINT: Verb = Verb {
 
 fn keygen(args: &mut Args) -> Result<u8> {
     args.finish()?;
-    let path = Path::new(args.required("out")?);
+    let path = Path::new(needed(args, "out")?);
     let public = *keys::generate(path)?.public();
     let fingerprint = public.fingerprint();
     // Stock's callers read the first two lines.
@@ -53,15 +53,15 @@ fn keygen(args: &mut Args) -> Result<u8> {
 
 fn public(args: &mut Args) -> Result<u8> {
     args.finish()?;
-    print(format_args!("{}\n", keys::load_identity(args.required("identity")?.as_ref())?.public()))
+    print(format_args!("{}\n", keys::load_identity(needed(args, "identity")?.as_ref())?.public()))
 }
 
 fn fingerprint(args: &mut Args) -> Result<u8> {
     args.finish()?;
-    let fingerprint = match (args.path("identity"), args.value("peer")) {
-        (Some(path), _) => keys::load_identity(path)?.public().fingerprint(),
+    let fingerprint = match (given(args, "identity"), given(args, "peer")) {
+        (Some(path), _) => keys::load_identity(path.as_ref())?.public().fingerprint(),
         (None, Some(peer)) => keys::load_peer(peer)?.fingerprint(),
-        (None, None) => return Err(Failure::misuse("--identity or --peer is required")),
+        (None, None) => return Err(missing("--identity or --peer")),
     };
     if args.has("long") {
         print(format_args!("{fingerprint}\n"))

@@ -4,7 +4,7 @@ use seal_bin::cli::{Args, Flag, Verb};
 use seal_bin::stream::{self, Input, Output};
 use seal_bin::{Failure, Result, keys};
 
-use super::IDENTITY;
+use super::{IDENTITY, output, stock};
 
 const CONTEXT: Flag = Flag::with("context", "TEXT", "what the stream is for; `open` must be given the same text");
 const IN: Flag = Flag::with("in", "FILE", "read this file, not stdin");
@@ -13,13 +13,20 @@ const OUT: Flag = Flag::with("out", "FILE", "write this file, not stdout; it app
 pub const SEAL: Verb = Verb {
     name: "seal",
     synopsis: "--identity KEY --to PUB... [--context TEXT] [--in FILE] [--out FILE]",
-    about: "Sign a stream and encrypt it to up to 16 recipients.",
+    about: "Sign a stream and encrypt it to up to 16 recipients.\n\nWith --peer in place of --to, it seals one of stock heliograph's v1 messages.",
     flags: &[
         IDENTITY,
         Flag::with("to", "PUB", "a recipient's public key, or a file that holds it; repeatable"),
         CONTEXT,
         IN,
         OUT,
+        Flag::mistaken("from"),
+        stock::PEER,
+        stock::ESTATE,
+        stock::STATION,
+        stock::DIR,
+        stock::KIND,
+        stock::SEQ,
     ],
     example: "tar c logs | heliograph-seal seal --identity alice.key --to bob.pub --to recovery.pub > logs.sealed",
     run: seal,
@@ -28,14 +35,36 @@ pub const SEAL: Verb = Verb {
 pub const OPEN: Verb = Verb {
     name: "open",
     synopsis: "--identity KEY --from PUB [--context TEXT] [--in FILE] [--out FILE]",
-    about: "Decrypt a stream and check who signed it.\n\nOnly verified bytes come out, but the stream is whole only if the exit code is 0.",
-    flags: &[IDENTITY, Flag::with("from", "PUB", "the sender's public key, or a file that holds it"), CONTEXT, IN, OUT],
+    about: "Decrypt a stream and check who signed it.\n\nOnly verified bytes come out, but the stream is whole only if the exit code is 0.\nWith --peer or --set in place of --from, it prints the newest of stock heliograph's v1 messages.",
+    flags: &[
+        IDENTITY,
+        Flag::with("from", "PUB", "the sender's public key, or a file that holds it"),
+        CONTEXT,
+        IN,
+        OUT,
+        Flag::mistaken("to"),
+        stock::PEER,
+        stock::SET,
+        stock::ESTATE,
+        stock::STATION,
+        stock::DIR,
+        stock::KIND,
+        stock::MIN_SEQ,
+        stock::AUTHOR_OUT,
+    ],
     example: "heliograph-seal open --identity bob.key --from alice.pub < logs.sealed | tar x",
     run: open,
 };
 
 fn seal(args: &mut Args) -> Result<u8> {
     args.finish()?;
+    if args.has("from") {
+        return Err(Failure::misuse("`seal` takes --to, and --from belongs to `open`")
+            .next("give your own key file to --identity, and the recipient's public key to --to"));
+    }
+    if stock::is_meant(args, &["to", "context"])? {
+        return stock::seal(args);
+    }
     args.required("to")?;
     let me = keys::load_identity(args.required("identity")?.as_ref())?;
     let recipients = args.values("to").map(keys::load_peer).collect::<Result<Vec<_>>>()?;
@@ -50,6 +79,13 @@ fn seal(args: &mut Args) -> Result<u8> {
 
 fn open(args: &mut Args) -> Result<u8> {
     args.finish()?;
+    if args.has("to") {
+        return Err(Failure::misuse("`open` takes --from, and --to belongs to `seal`")
+            .next("give your own key file to --identity, and the sender's public key to --from"));
+    }
+    if stock::is_meant(args, &["from", "context", "out"])? {
+        return stock::open(args);
+    }
     let from = args.required("from")?;
     let me = keys::load_identity(args.required("identity")?.as_ref())?;
     let from = keys::load_peer(from)?;
@@ -69,9 +105,5 @@ fn open(args: &mut Args) -> Result<u8> {
 }
 
 fn ends(args: &Args) -> Result<(Input, Output)> {
-    let real = |flag| args.path(flag).and_then(|path| path.canonicalize().ok());
-    if real("out").is_some() && real("out") == real("identity") {
-        return Err(Failure::misuse("--out is the key file, and a key is never replaced").next("choose another name"));
-    }
-    Ok((Input::open(args.path("in"))?, Output::create(args.path("out"))?))
+    Ok((Input::open(args.path("in"))?, output(args, "out")?))
 }
