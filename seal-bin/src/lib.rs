@@ -5,6 +5,7 @@ pub mod cli;
 pub mod failure;
 pub mod files;
 pub mod keys;
+pub mod redact;
 pub mod stream;
 pub mod trust_file;
 pub mod v1;
