@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use base64ct::{Base64, Base64Unpadded, Encoding};
+use base64_simd::{Base64, STANDARD, STANDARD_NO_PAD};
 use embedded_io_adapters::std::FromStd;
 use seal_core::framing;
 use seal_core::v1::{self, AFTER, BEFORE, Meta, Piece};
@@ -27,11 +27,15 @@ pub fn seal(me: &Identity, to: &PublicIdentity, meta: &Meta<'_>, source: impl Re
     Ok(message)
 }
 
-/// Writes the body of the post that carries `sealed`.
-pub fn write_post(seq: u64, sealed: &[u8], out: impl io::Write) -> io::Result<()> {
-    let mut post = framing::Post::new(seq, FromStd::new(out))?;
-    embedded_io::Write::write_all(&mut post, sealed)?;
-    post.finish()?.into_inner().flush()
+/// Writes the body of the post that carries `sealed`. It is what [`framing::Post`] writes, several times as fast.
+pub fn write_post(seq: u64, sealed: &[u8], mut put: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let mut text = br#"{"body":""#.to_vec();
+    for part in sealed.chunks(48 << 10) {
+        put(&text)?;
+        text.clear();
+        STANDARD.encode_append(part, &mut text);
+    }
+    put(&[&text, format!(r#"","seq":{seq}}}"#).as_bytes()].concat())
 }
 
 /// Reads an array of messages, and calls `take` with the number and sealed bytes of each. `take`
@@ -78,23 +82,17 @@ struct Body {
 impl Body {
     fn push(&mut self, text: &[u8]) -> Result<(), &'static str> {
         self.text.extend_from_slice(text);
-        self.decode::<Base64Unpadded>(self.text.len().saturating_sub(1) / 4 * 4)
+        self.decode(&STANDARD_NO_PAD, self.text.len().saturating_sub(1) / 4 * 4)
     }
 
     fn finish(&mut self) -> Result<(), &'static str> {
-        self.decode::<Base64>(self.text.len())
+        self.decode(&STANDARD, self.text.len())
     }
 
-    fn decode<E: Encoding>(&mut self, length: usize) -> Result<(), &'static str> {
-        let start = self.bytes.len();
-        if start > BEFORE + MAX_PLAINTEXT + AFTER {
+    fn decode(&mut self, alphabet: &Base64, length: usize) -> Result<(), &'static str> {
+        if self.bytes.len() > BEFORE + MAX_PLAINTEXT + AFTER {
             return Err("a message is larger than 64 MiB");
         }
-        self.bytes.resize(start + length / 4 * 3, 0);
-        let decoded = E::decode(&self.text[..length], &mut self.bytes[start..]).map_err(|_| "a body is not base64")?;
-        let end = start + decoded.len();
-        self.bytes.truncate(end);
-        self.text.drain(..length);
-        Ok(())
+        alphabet.decode_append(self.text.drain(..length), &mut self.bytes).map_err(|_| "a body is not base64")
     }
 }

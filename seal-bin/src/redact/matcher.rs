@@ -7,15 +7,18 @@ use std::ops::Range;
 use super::pattern::{Automaton, Bytes, Meaning};
 
 pub const ESCAPE: u8 = 0x1b;
-/// How many bytes the filter looks at to rule out a start.
-const LOOK: usize = 4;
+/// How many bytes the filter looks at to rule out a start: at every position, and then where those fit.
+const GLANCE: usize = 4;
+const LOOK: usize = 12;
 /// The filter has a bit for each start, shared once there are more than this. Its other bits stop it at an escape.
-const BUCKETS: usize = 64 - LOOK;
+const BUCKETS: usize = 64 - GLANCE;
+
+/// `filter[n][byte]` has the bits of the starts whose matches can have `byte` at offset `n`.
+type Filter = [[u64; 256]; LOOK];
 
 pub struct Matcher {
     automaton: Automaton,
-    /// `filter[n][byte]` has the bits of the starts whose matches can have `byte` at offset `n`.
-    filter: Box<[[u64; 256]; LOOK]>,
+    filter: Box<Filter>,
     /// The last byte seen, for `^` and `\b`.
     previous: u8,
     attempts: Vec<Attempt>,
@@ -33,8 +36,6 @@ struct Attempt {
     from: u64,
     to: u64,
 }
-
-const FRESH: Attempt = Attempt { state: 0, from: u64::MAX, to: 0 };
 
 impl Matcher {
     pub fn new(automaton: Automaton) -> Self {
@@ -57,10 +58,15 @@ impl Matcher {
         if !self.attempts.is_empty() {
             return 0;
         }
-        let might_start = |window: &[u8]| {
-            self.filter.iter().zip(window).fold(!0, |bits, (table, &byte)| bits & table[byte as usize]) != 0
-        };
-        let count = rest.windows(LOOK).position(might_start).unwrap_or(rest.len().saturating_sub(LOOK - 1));
+        let mut count = 0;
+        loop {
+            let (clear, bits) = glance(&self.filter, &rest[count..]);
+            count += clear;
+            if bits == 0 || bits >> BUCKETS != 0 || possible_starts(&self.filter, &rest[count..]) != 0 {
+                break;
+            }
+            count += 1;
+        }
         self.previous = rest[..count].last().copied().unwrap_or(self.previous);
         count
     }
@@ -70,38 +76,34 @@ impl Matcher {
         let Self { automaton: Automaton { states, starts }, next, slots, found, .. } = self;
         let byte = rest[0];
         found.clear();
-        let mut advance = |mut attempt: Attempt, index: usize| {
+        let mut advance = |mut from: u64, mut to: u64, index: usize| {
             let state = &states[index];
-            if !state.bytes.has(byte) {
-                return;
-            }
-            attempt.state = index;
             if state.is_secret {
-                (attempt.from, attempt.to) = (attempt.from.min(position), position + 1);
+                (from, to) = (from.min(position), position + 1);
             }
             if let Some(meaning) = state.completes {
-                found.push((meaning, attempt.from..attempt.to));
-                attempt.from = if state.is_secret { attempt.to } else { u64::MAX };
+                found.push((meaning, from..to));
+                from = if state.is_secret { to } else { u64::MAX };
             }
             match next.get_mut(slots[index]).filter(|twin| twin.state == index) {
-                Some(twin) => (twin.from, twin.to) = (twin.from.min(attempt.from), twin.to.max(attempt.to)),
+                Some(twin) => (twin.from, twin.to) = (twin.from.min(from), twin.to.max(to)),
                 None if state.followers.is_empty() => {}
                 None => {
                     slots[index] = next.len();
-                    next.push(attempt);
+                    next.push(Attempt { state: index, from, to });
                 }
             }
         };
-        for attempt in self.attempts.drain(..) {
-            states[attempt.state].followers.iter().for_each(|&follower| advance(attempt, follower));
+        let fits = |state: &usize| states[*state].bytes.has(byte);
+        for Attempt { state, from, to } in self.attempts.drain(..) {
+            states[state].followers.iter().copied().filter(fits).for_each(|follower| advance(from, to, follower));
         }
 
-        let ahead = self.filter[1..].iter().zip(&rest[1..]).take_while(|(_, byte)| **byte != ESCAPE);
-        let possible = self.filter[0][byte as usize] & ((1 << BUCKETS) - 1);
-        let mut buckets = ahead.fold(possible, |bits, (table, &byte)| bits & table[byte as usize]);
+        let mut buckets = possible_starts(&self.filter, rest);
         while buckets != 0 {
             let sharing = starts.iter().skip(buckets.trailing_zeros() as usize).step_by(BUCKETS);
-            sharing.filter(|start| start.after.has(self.previous)).for_each(|start| advance(FRESH, start.state));
+            let allowed = sharing.filter(|start| start.after.has(self.previous)).map(|start| start.state);
+            allowed.filter(fits).for_each(|state| advance(u64::MAX, 0, state));
             buckets &= buckets - 1;
         }
         mem::swap(&mut self.attempts, next);
@@ -110,7 +112,39 @@ impl Matcher {
     }
 }
 
-fn filter(Automaton { states, starts }: &Automaton) -> Box<[[u64; 256]; LOOK]> {
+/// How many bytes of `rest` certainly start nothing, and the bits of what stopped the search there, if anything did.
+#[inline(never)] // On its own, the loop keeps its state in registers.
+fn glance([first, second, third, fourth, ..]: &Filter, rest: &[u8]) -> (usize, u64) {
+    // The starts that fit the last one, two and three bytes.
+    let mut fit = [0; GLANCE - 1];
+    let mut take = |(at, &byte): (usize, &u8)| {
+        let (byte, [one, two, three]) = (usize::from(byte), fit);
+        fit = [first[byte], one & second[byte], two & third[byte]];
+        Some((at, three & fourth[byte])).filter(|&(_, bits)| bits != 0)
+    };
+    let (blocks, tail) = rest.as_chunks::<8>();
+    let (end, bits) = (0..)
+        .step_by(8)
+        .zip(blocks)
+        .find_map(|(base, block)| (base..).zip(block).find_map(&mut take))
+        .or_else(|| (rest.len() - tail.len()..).zip(tail).find_map(&mut take))
+        .unwrap_or((rest.len(), 0));
+    (end.saturating_sub(GLANCE - 1), bits)
+}
+
+/// The buckets whose matches could begin with `rest`, judged up to its first escape.
+fn possible_starts(filter: &Filter, rest: &[u8]) -> u64 {
+    let mut bits = (1 << BUCKETS) - 1;
+    for (offset, (table, &byte)) in filter.iter().zip(rest).enumerate() {
+        if bits == 0 || (byte == ESCAPE && offset > 0) {
+            break;
+        }
+        bits &= table[usize::from(byte)];
+    }
+    bits
+}
+
+fn filter(Automaton { states, starts }: &Automaton) -> Box<Filter> {
     let mut filter = Box::new([[0; 256]; LOOK]);
     let mut allow = |offset: usize, bytes: Bytes, bit: usize| {
         (0..=u8::MAX).filter(|&byte| bytes.has(byte)).for_each(|byte| filter[offset][byte as usize] |= 1 << bit);
@@ -124,7 +158,7 @@ fn filter(Automaton { states, starts }: &Automaton) -> Box<[[u64; 256]; LOOK]> {
             reached = reached.iter().flat_map(|&state| &states[state].followers).copied().collect();
         }
     }
-    for (escape_at, offset) in (0..LOOK).flat_map(|at| (0..LOOK).map(move |offset| (at, offset))) {
+    for (escape_at, offset) in (0..GLANCE).flat_map(|at| (0..GLANCE).map(move |offset| (at, offset))) {
         allow(offset, if offset == escape_at { Bytes::of(&[ESCAPE]) } else { Bytes::ALL }, BUCKETS + escape_at);
     }
     filter

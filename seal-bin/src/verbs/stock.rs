@@ -1,6 +1,6 @@
 //! The forms of `seal` and `open` that a stock station calls, with stock's output and exit codes.
 
-use std::io::{BufReader, BufWriter};
+use std::io::BufReader;
 use std::path::Path;
 
 use embedded_io_adapters::std::ToStd;
@@ -46,8 +46,7 @@ pub fn seal(args: &Args) -> Result<u8> {
     let path = Path::new(needed(args, "in")?);
     let sealed = v1::seal(&me, &peer, &meta, std::fs::File::open(path).cannot("read", path)?, path)?;
     let mut output = output(args, "out")?;
-    let written = v1::write_post(seq, &sealed, BufWriter::with_capacity(BUFFER, ToStd::new(&mut output)));
-    written.cannot("write", output.name())?;
+    v1::write_post(seq, &sealed, |text| output.put(text))?;
     output.commit().map(|()| 0)
 }
 

@@ -64,8 +64,7 @@ impl Desk {
 
     /// Each word of `line` is one argument.
     fn command(&self, line: &str) -> Command {
-        // The compiler's sh wrapper drops CARGO_BIN_EXE_heliograph-seal, whose name has a hyphen.
-        let mut command = Command::new(std::env::current_exe().unwrap().with_file_name("../heliograph-seal"));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_heliograph-seal"));
         command.args(line.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
         command
     }
