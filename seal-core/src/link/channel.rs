@@ -19,6 +19,8 @@ const REPORT_DELAY: u64 = 100;
 const REPORT_EVERY: u8 = 8;
 const FIRST_WAIT: u64 = 1000;
 const LONGEST_PROBE_WAIT: u64 = 6 * 3600 * 1000;
+/// Probes that are answered with no news slow down too, but only by this many doublings.
+const QUIET_PROBES: u8 = 5;
 const LONGEST_RESEND_WAIT: u64 = 32 * 1000;
 
 wire_struct! {
@@ -37,7 +39,7 @@ wire_struct! {
         /// The last resend: from where, when, and how many there have been from there.
         resent: Option<(u64, u64, u8)>,
         /// Nothing is posted before this time.
-        hold: u64,
+        pub hold: u64,
         /// The newest message heard, and how far the peer last said that it had sent.
         peer_seq: u64,
         peer_sent: u64,
@@ -52,11 +54,6 @@ wire_struct! {
 pub(super) struct Diverged;
 
 impl Channel {
-    /// A channel that starts afresh at `time`.
-    pub fn held_until(time: u64) -> Self {
-        Self { hold: time, ..Self::default() }
-    }
-
     /// Takes in a message's progress, where `next` is what this end wants.
     /// Returns whether the message is newer than any before it.
     pub fn hear(
@@ -67,18 +64,22 @@ impl Channel {
         peer: &Progress,
         now: u64,
     ) -> Result<bool, Diverged> {
+        // A peer's `seq` goes back if it could not save it, but no replay reports more than was reported.
+        let reports_more = peer.next.position > outbox.base().position;
         self.acknowledge(outbox, peer, now)?;
-        let (had_gap, is_new) = (self.peer_sent > next.position, seq > self.peer_seq);
-        self.peer_sent = peer.sent;
-        let mut answer_in = (kind != Kind::Report || (peer.sent > next.position && !had_gap)).then_some(REPORT_DELAY);
+        let is_new = seq > self.peer_seq || reports_more;
+        let is_asked = kind == Kind::Probe || (peer.nonce != 0 && peer.nonce != self.echo);
+        let shows_gap = peer.sent > next.position && self.peer_sent <= next.position;
+        let mut answer_in = (kind == Kind::Data || is_asked || shows_gap).then_some(REPORT_DELAY);
+        (self.peer_sent, self.echo) = (peer.sent, peer.nonce);
         if is_new {
-            (self.peer_seq, self.unanswered, self.probes) = (seq, 0, 0);
+            let has_news = kind != Kind::Report || reports_more;
+            (self.peer_seq, self.unanswered) = (seq, 0);
+            self.probes = if has_news { 0 } else { self.probes.min(QUIET_PROBES) };
             self.unreported = self.unreported.saturating_add(1);
-            let is_asked = kind == Kind::Probe || (peer.nonce != 0 && peer.nonce != self.echo);
             if is_asked || (answer_in.is_some() && self.unreported >= REPORT_EVERY) {
                 answer_in = Some(0);
             }
-            self.echo = peer.nonce;
         } else {
             // A replay gets an answer, since the first may have been lost, but not in a hurry.
             answer_in = answer_in.map(|_| FIRST_WAIT);
@@ -116,6 +117,11 @@ impl Channel {
 
     pub fn owes_report(&self) -> bool {
         self.report_at.is_some()
+    }
+
+    /// Whether a message was posted within the last second.
+    pub fn has_just_posted(&self, now: u64) -> bool {
+        now.abs_diff(self.last_post) < FIRST_WAIT
     }
 
     /// Whether everything that the window allows has been posted.
@@ -157,6 +163,9 @@ impl Channel {
             }
             (kind, length) = (Kind::Data, batch(outbox, from.position, limit)?);
             self.sent = from.position.saturating_add(length as u64);
+            if self.unanswered < BURST && !timer_fired {
+                self.probes = 0;
+            }
         }
         self.probes = self.probes.saturating_add(timer_fired.into());
         self.unanswered = self.unanswered.saturating_add(1);

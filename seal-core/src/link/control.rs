@@ -151,7 +151,9 @@ impl<const N: usize> Control<N> {
     ) -> Result<Receipt, D::Error> {
         let (state, Some(status)) = (&mut self.state, &message.status) else { return Ok(Receipt::Stale) };
         let (progress, from) = match message.body {
-            Body::Dead { .. } if message.epoch == Epoch::default() => return Ok(Receipt::Greeting),
+            Body::Dead { .. } if message.epoch == Epoch::default() && !state.channel.has_just_posted(now.monotonic) => {
+                return Ok(Receipt::Greeting);
+            }
             _ if message.epoch != state.epoch => return Ok(Receipt::Stale),
             Body::Flow { progress, from } => (progress, from),
             Body::Dead { offer, replaced } => {

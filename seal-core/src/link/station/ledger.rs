@@ -8,6 +8,9 @@ use crate::envelope::Epoch;
 use crate::link::outbox::remove;
 use crate::link::{Mark, Order, Outcome, Request, RunId};
 
+/// Room in an outbox for a start and an answer.
+pub(super) const ANSWER_ROOM: u64 = 96;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Ledger<const LINKS: usize, const QUEUE: usize, const BYTES: usize> {
     pub boots: u32,
@@ -60,13 +63,16 @@ impl Phase {
 }
 
 impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, QUEUE, BYTES> {
-    /// Acts on one record from `link`. `false` if there is no room even to refuse it.
-    pub fn take(&mut self, link: u8, record: &[u8]) -> bool {
+    /// Acts on one record from `link`, whose outbox has `room`. `false` if it has to come again.
+    pub fn take(&mut self, link: u8, record: &[u8], room: u64) -> bool {
         let Some(id) = RunId::decode(&mut &*record) else { return true };
         let order = Request::decode_all(record).map(|request| request.order);
         if order == Some(Order::Cancel) {
             self.end_where(Outcome::Withdrawn, true, &|entry| entry.link == link && entry.id == id);
             return true;
+        }
+        if room < self.reserved(link).saturating_add(ANSWER_ROOM) {
+            return false;
         }
         // Steps leave a quarter of the inbox free, so that a stop or a revocation always gets in.
         let is_step = matches!(order, Some(Order::Step { .. }));
@@ -76,15 +82,33 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, Q
             (QUEUE, BYTES)
         };
         let unanswered = self.inbox.iter().filter(|entry| !matches!(entry.phase, Phase::Settled { .. })).count();
+        let fits = unanswered < entries && self.bodies.len().saturating_add(record.len()) <= bytes;
+        if !fits && (!is_step || unanswered == QUEUE) && self.make_way(link) {
+            return false;
+        }
         let phase = match order {
             None => Phase::never_ran(Outcome::Unreadable),
-            Some(_) if unanswered >= entries || self.bodies.len().saturating_add(record.len()) > bytes => {
-                Phase::never_ran(Outcome::Busy)
-            }
+            Some(_) if !fits => Phase::never_ran(Outcome::Busy),
             Some(_) => Phase::Waiting { size: record.len() as u32 },
         };
         self.inbox.push(Entry { link, id, is_step, phase }).is_ok()
             && self.bodies.extend_from_slice(record.get(..phase.size()).unwrap_or_default()).is_ok()
+    }
+
+    /// Answers as busy a waiting order of a link that has more of them than `link`. On a station
+    /// with no clock they wait as long as their operator is away, and would keep everybody out.
+    fn make_way(&mut self, link: u8) -> bool {
+        let is_order = |entry: &Entry| !entry.is_step && matches!(entry.phase, Phase::Waiting { .. });
+        let orders = |link| self.inbox.iter().filter(|entry| entry.link == link && is_order(entry)).count();
+        let own = orders(link);
+        let found = self.inbox.iter().rposition(|entry| is_order(entry) && orders(entry.link) > own);
+        found.map(|index| self.advance(index, Phase::never_ran(Outcome::Busy))).is_some()
+    }
+
+    /// The room that `link`'s outbox keeps for answers. With it no entry depends on its operator
+    /// being there to report, and so none can block the inbox that all operators share.
+    pub fn reserved(&self, link: u8) -> u64 {
+        ANSWER_ROOM.saturating_mul(self.inbox.iter().filter(|entry| entry.link == link).count() as u64)
     }
 
     /// Moves `link` to `epoch`, or out of service. What was waiting in its old epoch will not run.

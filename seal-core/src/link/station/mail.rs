@@ -1,10 +1,9 @@
 //! A station's messages, in and out.
 
 use super::ledger::{Link, Phase};
-use super::runs::{ANSWER_ROOM, CHALLENGE_LIFE};
+use super::runs::CHALLENGE_LIFE;
 use super::{Machine, Session, Station};
 use crate::envelope::{Epoch, Kind};
-use crate::link::channel::Channel;
 use crate::link::message::Body;
 use crate::link::{Activity, MemoryOutbox, Message, Now, Outgoing, Rejection, Status};
 use crate::{PublicIdentity, Verified};
@@ -84,16 +83,15 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
             unchanged => unchanged,
         };
 
-        // With no room to answer, the records stay with control, which sends them again.
-        if outbox.room() >= ANSWER_ROOM {
-            let _ = self.commit(machine, &mut |ledger| {
-                let taken =
-                    message.records.following(link.next).take_while(|(record, _)| ledger.take(index, record)).last();
-                if let (Some((_, next)), Some(link)) = (taken, ledger.links.get_mut(usize::from(index))) {
-                    link.next = next;
-                }
-            });
-        }
+        // What cannot be taken stays with control, which sends it again.
+        let room = outbox.room();
+        let _ = self.commit(machine, &mut |ledger| {
+            let taken =
+                message.records.following(link.next).take_while(|(record, _)| ledger.take(index, record, room)).last();
+            if let (Some((_, next)), Some(link)) = (taken, ledger.links.get_mut(usize::from(index))) {
+                link.next = next;
+            }
+        });
     }
 
     /// Tells `operator` how this station is, unasked.
@@ -198,7 +196,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         session.channel.transmit(machine.outbox(&link.operator), (epoch, next), false, (limit, 0), now).unwrap_or_else(
             |fault| {
                 self.status.fault = Some(fault);
-                session.channel = Channel::held_until(now.monotonic.saturating_add(10_000));
+                session.channel.hold = now.monotonic.saturating_add(10_000);
                 None
             },
         )

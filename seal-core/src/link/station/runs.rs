@@ -1,18 +1,16 @@
 //! A request's life at a station: its start, its output and its answer.
 
-use super::ledger::{Entry, Phase};
+use super::ledger::{ANSWER_ROOM, Entry, Phase};
 use super::{Machine, Station};
 use crate::codec::{Decode, copy};
 use crate::link::outbox::push;
-use crate::link::{Activity, Fault, Now, Outcome, RECORD_OVERHEAD, Reply, Request, RunId};
+use crate::link::{Activity, Fault, MAX_RECORDS, Now, Outcome, RECORD_OVERHEAD, Reply, Request, RunId};
 use crate::{PublicIdentity, Verified};
 
 /// Milliseconds within which control must answer a challenge, and for which the answer holds.
 pub(super) const CHALLENGE_LIFE: u64 = 60_000;
 /// Seconds by which a station's clock may trail a request's issue time and still be believed.
 const CLOCK_SLACK: u64 = 300;
-/// Room in an outbox for a start and an answer. Output always leaves twice this free.
-pub(super) const ANSWER_ROOM: u64 = 96;
 const OUTPUT_OVERHEAD: u64 = (1 + 8 + 8 + 8 + 4 + RECORD_OVERHEAD) as u64;
 const ENDED_OVERHEAD: u64 = (1 + 8 + 8 + 9 + 2 + 4 + RECORD_OVERHEAD) as u64;
 
@@ -67,11 +65,13 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         job
     }
 
-    /// Adds as much of `bytes` to the log as there is room for, and returns how much that was.
-    /// Room comes back as control reports.
+    /// Adds as much of `bytes` to the log as there is room for, in the outbox and in one message, and
+    /// returns how much that was. Room comes back as control reports.
     pub fn output(&mut self, machine: &mut dyn Machine, run: &mut Run, bytes: &[u8], time: Option<u64>) -> usize {
         let outbox = machine.outbox(&run.operator);
-        let room = outbox.room().saturating_sub(2 * ANSWER_ROOM + OUTPUT_OVERHEAD);
+        // One more answer's room lets a stop in behind a step that has filled the outbox.
+        let room = spare(outbox.room(), self.ledger.reserved(run.link).saturating_add(ANSWER_ROOM));
+        let room = room.saturating_sub(OUTPUT_OVERHEAD);
         let bytes = usize::try_from(room).ok().and_then(|room| bytes.get(..room)).unwrap_or(bytes);
         let reply = Reply::Output { id: run.id, time: time.unwrap_or(0), offset: run.length, bytes };
         if bytes.is_empty() || push(outbox, &reply).is_err() {
@@ -120,7 +120,8 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
             return None;
         };
         let outbox = machine.outbox(self.ledger.operator(link)?);
-        let detail = if outbox.room() >= ENDED_OVERHEAD.saturating_add(detail.len() as u64) { detail } else { "" };
+        let room = spare(outbox.room(), self.ledger.reserved(link).saturating_sub(ANSWER_ROOM));
+        let detail = if room >= ENDED_OVERHEAD.saturating_add(detail.len() as u64) { detail } else { "" };
         push(outbox, &Reply::Ended { id, time: now.unix.unwrap_or(0), length, outcome, detail }).ok()?;
         // If the answer is lost all the same, control finds the request in doubt.
         let _ = outbox.sync();
@@ -231,4 +232,9 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         let _ = push(machine.outbox(&operator), &Reply::Started { id, time: now.unix.unwrap_or(0) });
         Some(Job { request, run: Run { operator, link, id, length: 0 } })
     }
+}
+
+/// The largest record that fits an outbox's `room` beside what is `reserved`, and fits a message.
+fn spare(room: u64, reserved: u64) -> u64 {
+    room.saturating_sub(reserved).min(MAX_RECORDS as u64)
 }
