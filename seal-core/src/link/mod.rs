@@ -11,6 +11,8 @@ mod control;
 mod documents;
 mod message;
 mod outbox;
+#[cfg(test)]
+mod sim;
 mod station;
 
 pub use code::{Code, CodeError};
