@@ -30,6 +30,7 @@ pub fn run(file: Option<PathBuf>) -> Result<(), Failure> {
         report(panic);
         std::process::abort();
     }));
+    use_one_heap();
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
     // SIGXFSZ is caught so that a file size limit fails the write and not the process.
@@ -38,6 +39,16 @@ pub fn run(file: Option<PathBuf>) -> Result<(), Failure> {
     let result = serve(file, signals);
     log::flush(Instant::now() + CLOSING);
     result
+}
+
+/// glibc reserves 64 MiB of address space for each thread's heap, which a limit on it would not allow.
+fn use_one_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code, reason = "only the C library can be told")]
+    // SAFETY: mallopt takes two integers, and no other thread exists yet.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }
 
 fn serve(file: Option<PathBuf>, mut signals: Signals) -> Result<(), Failure> {

@@ -37,8 +37,15 @@ pub struct Server {
 
 enum Process {
     /// With signed grants for the two roles, as in real use.
-    Relay { relay: Box<Relay>, control: String, station: String },
-    Peer { child: Child, _directory: TempDir },
+    Relay {
+        relay: Box<Relay>,
+        control: String,
+        station: String,
+    },
+    Peer {
+        child: Child,
+        _directory: TempDir,
+    },
 }
 
 impl Setup {
@@ -135,7 +142,8 @@ log-level: error
 
 /// One process, with messages in memory only.
 fn nchan_settings(address: SocketAddr, module: &Path) -> String {
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|name| format!("{name}_temp_path {name};"));
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|name| format!("{name}_temp_path {name};"));
     format!(
         "load_module {}; daemon off; master_process off; pid nginx.pid; worker_rlimit_nofile 12000;
 events {{ worker_connections 11000; }}

@@ -1,10 +1,10 @@
 //! The one thread that writes the database. Whatever arrives during a commit shares the next one.
 
 use std::collections::HashSet;
+use std::fs;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
-use std::{fs, mem};
 
 use super::database::{self, Database};
 use super::index::Index;
@@ -15,7 +15,9 @@ use crate::{lock, log, metrics};
 
 /// How long a deletion waits for a post to share its commit with.
 const LINGER: Duration = Duration::from_millis(10);
-/// The pause before a failed disk is tried again, and before an idle database is compacted.
+/// The longest that a post waits for others to share its commit.
+const GATHER: Duration = Duration::from_millis(2);
+/// The pause before a failed disk is tried again, and before an idle database is tidied.
 const REST: Duration = Duration::from_secs(1);
 
 pub type Done = Box<dyn FnOnce(Result<&Message, Refusal>) + Send>;
@@ -36,17 +38,20 @@ pub struct Append {
 struct Journal<'a> {
     store: &'a Store,
     next_key: u64,
+    appends: Vec<Append>,
+    /// Dropped once the database is closed.
+    closing: Option<Sender<()>>,
     /// Rows that are no longer in the index.
     removed: Vec<u64>,
     commit_at: Option<Instant>,
-    compact_at: Option<Instant>,
+    tidy_at: Option<Instant>,
     /// Set while the disk is failing.
     retry_at: Option<Instant>,
 }
 
 /// Opens the database and fills `index` from it. Returns the next free key too.
 pub fn recover(spool: &Spool, index: &mut Index) -> Result<(Database, u64), redb::Error> {
-    let database = Database::closed(spool.database_path());
+    let database = Database::closed(spool.root());
     match database.reopen() {
         Err(error) if database::is_damage(&error) => {
             spool.set_aside(error)?;
@@ -78,37 +83,56 @@ pub fn recover(spool: &Spool, index: &mut Index) -> Result<(Database, u64), redb
 pub fn run(store: &Store, jobs: &Receiver<Job>, next_key: u64) {
     let retry_at = (!store.database.is_writable()).then(Instant::now);
     metrics::SPOOL_WRITABLE.set(retry_at.is_none().into());
-    let mut journal = Journal { store, next_key, removed: Vec::new(), commit_at: None, compact_at: None, retry_at };
-    loop {
-        let first = match journal.retry_at.or(journal.commit_at).or(journal.compact_at) {
-            Some(at) => jobs.recv_timeout(at.saturating_duration_since(Instant::now())),
-            None => jobs.recv().map_err(RecvTimeoutError::from),
-        };
-        let (mut appends, mut closing) = (Vec::new(), None);
-        for job in first.into_iter().chain(jobs.try_iter()) {
-            match job {
-                Job::Append(append) => appends.push(append),
-                Job::Remove(messages) => journal.remove(&messages),
-                Job::Close(closed) => closing = Some(closed),
-            }
-        }
-        let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= Instant::now());
-        if is_due(journal.retry_at) {
-            journal.retry();
-        }
-        if !appends.is_empty() || closing.is_some() || is_due(journal.commit_at) {
-            journal.commit(appends);
-        } else if is_due(journal.compact_at) {
-            journal.compact();
-        }
-        if let Some(closed) = closing {
-            store.database.close();
-            return drop(closed);
-        }
+    let (appends, removed, closing, commit_at, tidy_at) = Default::default();
+    let mut journal = Journal { store, next_key, appends, removed, closing, commit_at, tidy_at, retry_at };
+    while journal.closing.is_none() {
+        journal.receive(jobs, journal.retry_at.or(journal.commit_at).or(journal.tidy_at));
+        journal.work(jobs);
     }
+    journal.commit();
+    store.database.close();
 }
 
 impl Journal<'_> {
+    /// Waits for a job until `deadline`, and takes every one that there is.
+    fn receive(&mut self, jobs: &Receiver<Job>, deadline: Option<Instant>) {
+        let first = match deadline {
+            Some(at) => jobs.recv_timeout(at.saturating_duration_since(Instant::now())).ok(),
+            None => jobs.recv().ok(),
+        };
+        for job in first.into_iter().chain(jobs.try_iter()) {
+            match job {
+                Job::Append(append) => self.appends.push(append),
+                Job::Remove(messages) => self.remove(&messages),
+                Job::Close(closed) => self.closing = Some(closed),
+            }
+        }
+    }
+
+    fn work(&mut self, jobs: &Receiver<Job>) {
+        let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= Instant::now());
+        if is_due(self.retry_at) {
+            self.retry();
+        }
+        while !self.appends.is_empty() && !is_due(self.retry_at) && self.closing.is_none() {
+            let (answered, started) = (self.appends.len(), Instant::now());
+            self.commit();
+            // Those just answered tend to post again at once. On a slow disk, a short wait for them
+            // halves the number of commits. A lone poster never waits.
+            let deadline = Instant::now() + (started.elapsed() / 2).min(GATHER);
+            self.receive(jobs, Some(started));
+            let expected = self.appends.len() + answered;
+            while self.appends.len() < expected && expected > 1 && !is_due(Some(deadline)) {
+                self.receive(jobs, Some(deadline));
+            }
+        }
+        if is_due(self.commit_at) {
+            self.commit();
+        } else if is_due(self.tidy_at) {
+            self.tidy();
+        }
+    }
+
     /// Files go first, since on a full disk the commit may need their room.
     fn remove(&mut self, messages: &[Message]) {
         for message in messages {
@@ -120,7 +144,8 @@ impl Journal<'_> {
         }
     }
 
-    fn commit(&mut self, mut appends: Vec<Append>) {
+    fn commit(&mut self) {
+        let mut appends = std::mem::take(&mut self.appends);
         if self.retry_at.is_some() {
             return refuse(appends);
         }
@@ -139,10 +164,7 @@ impl Journal<'_> {
             return self.fail("commit", &error);
         }
         metrics::COMMITS.add(1);
-        if !mem::take(&mut self.removed).is_empty() || self.compact_at.is_some() {
-            self.compact_at = Some(Instant::now() + REST);
-        }
-        self.commit_at = None;
+        (self.removed, self.commit_at, self.tidy_at) = (Vec::new(), None, Some(Instant::now() + REST));
         for Append { mut room, message, mut body, done } in appends {
             if let Body::File { file, .. } = &mut body {
                 file.keep();
@@ -153,10 +175,10 @@ impl Journal<'_> {
         }
     }
 
-    fn compact(&mut self) {
-        self.compact_at = None;
-        if let Err(error) = self.store.database.compact_if_sparse() {
-            self.fail("compact", &error);
+    fn tidy(&mut self) {
+        self.tidy_at = None;
+        if let Err(error) = self.store.database.tidy() {
+            self.fail("tidy", &error);
         }
     }
 
@@ -164,7 +186,7 @@ impl Journal<'_> {
         log::event("spool-error").with("doing", doing).with("error", error.to_string()).emit();
         metrics::SPOOL_WRITABLE.set(0);
         self.reopen();
-        (self.retry_at, self.compact_at) = (Some(Instant::now() + REST), None);
+        (self.retry_at, self.tidy_at) = (Some(Instant::now() + REST), None);
     }
 
     fn retry(&mut self) {

@@ -2,6 +2,7 @@
 //!
 //! A message enters the index only after its commit, so nothing is delivered that a crash could lose.
 
+mod ahead;
 mod database;
 mod index;
 mod journal;

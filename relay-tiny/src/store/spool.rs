@@ -11,6 +11,7 @@ use super::Id;
 use crate::failure::Failure;
 use crate::log;
 
+pub const DATABASE_FILES: [&str; 2] = ["messages.redb", "messages.log"];
 const FORMAT: &str = "heliograph-relay spool 1\n";
 /// Left free, so that the database can still record deletions.
 const HEADROOM: u64 = 8 << 20;
@@ -58,8 +59,8 @@ impl Spool {
         Ok(Self { root: root.into(), bodies, format })
     }
 
-    pub fn database_path(&self) -> PathBuf {
-        self.root.join("messages.redb")
+    pub fn root(&self) -> &Path {
+        &self.root
     }
 
     pub fn bodies(&self) -> &Path {
@@ -102,7 +103,9 @@ impl Spool {
         let aside = self.root.join(format!("damaged-{}", crate::unix_time().as_millis()));
         make_directory(&aside)?;
         fs::rename(&self.bodies, aside.join("bodies"))?;
-        fs::rename(self.database_path(), aside.join("messages.redb"))?;
+        for name in DATABASE_FILES.into_iter().filter(|name| self.root.join(name).exists()) {
+            fs::rename(self.root.join(name), aside.join(name))?;
+        }
         log::event("spool-set-aside").with("error", why.to_string()).with("moved_to", aside.to_string_lossy()).emit();
         make_directory(&self.bodies)
     }
