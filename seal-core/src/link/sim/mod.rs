@@ -9,8 +9,9 @@
 //! | `promises` | what is asserted |
 //! | `calm` | the honest ending of every schedule, in which everything must be delivered |
 //! | `random`, `search` | the two sources of schedules |
-//! | `scenarios`, `refusals` | single cases, each with a test of its own |
+//! | `scenarios`, `calls`, `refusals` | single cases, each with a test of its own |
 
+mod calls;
 mod calm;
 mod host;
 mod operator;

@@ -6,21 +6,21 @@ use super::world::{Clock, Damage, Errand, Fate, Setup, World};
 use super::{ANCHOR, STATION};
 use crate::link::Outcome;
 
-const MEMBER: usize = 1;
-const STEP: Action = Ask(ANCHOR, Errand::Step, Some(86_400));
-const ENDLESS: Action = Ask(ANCHOR, Errand::Endless, None);
+pub const MEMBER: usize = 1;
+pub const STEP: Action = Ask(ANCHOR, Errand::Step, Some(86_400));
+pub const ENDLESS: Action = Ask(ANCHOR, Errand::Endless, None);
 const DONE: Option<Outcome> = Some(Outcome::Exited { code: 0 });
 const HOUR: u64 = 3_600_000;
 
 /// A station that is in service with the anchor and one member.
-fn serving(clock: Clock) -> World {
+pub fn serving(clock: Clock) -> World {
     let mut world = World::new(Setup { clock, ..Setup::default() });
     world.settle(&[ANCHOR, MEMBER]);
     world
 }
 
 impl World {
-    fn outcome(&self, request: usize) -> Option<Outcome> {
+    pub fn outcome(&self, request: usize) -> Option<Outcome> {
         self.homes[self.asked[request].operator].files.log(request).ended.map(|(outcome, _)| outcome)
     }
 
