@@ -54,10 +54,34 @@ pub fn encode_into<'b>(value: &dyn Encode, buffer: &'b mut [u8]) -> Option<&'b m
 }
 
 /// SHA-256 of the encoding of `value`.
+#[inline(never)]
 pub fn digest(value: &dyn Encode) -> [u8; 32] {
-    let mut hash = Sha256::new();
-    value.encode(&mut |bytes: &[u8]| hash.update(bytes));
-    hash.finalize().into()
+    let mut hash = Hash::new();
+    value.encode(&mut hash);
+    hash.finish()
+}
+
+/// SHA-256. Nothing here is inlined, so that firmware holds one copy of its buffering and padding.
+pub(crate) struct Hash(Sha256);
+
+impl Hash {
+    #[inline(never)]
+    pub fn new() -> Self {
+        Self(Sha256::new())
+    }
+
+    /// Gives the hash, and starts again.
+    #[inline(never)]
+    pub fn finish(&mut self) -> [u8; 32] {
+        self.0.finalize_reset().into()
+    }
+}
+
+impl Sink for Hash {
+    #[inline(never)]
+    fn put(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
 }
 
 /// The first `N` bytes of a hash.

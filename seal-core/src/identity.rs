@@ -58,8 +58,9 @@ impl PublicIdentity {
 }
 
 /// Strict Ed25519 verification, which also refuses weak keys.
+#[inline(never)] // Its tables take most of a small board's stack, so no caller's frame should grow by them.
 pub(crate) fn verify(key: &[u8; 32], message: &[u8], signature: &[u8; 64]) -> bool {
-    VerifyingKey::from_bytes(key).is_ok_and(|key| key.verify_strict(message, &Signature::from_bytes(signature)).is_ok())
+    matches!(&VerifyingKey::from_bytes(key), Ok(key) if key.verify_strict(message, &Signature::from_bytes(signature)).is_ok())
 }
 
 /// Decodes the text form of either half of an identity into `bytes`.

@@ -3,13 +3,12 @@
 use chacha20poly1305::{AeadInOut, ChaCha20Poly1305, KeyInit, Nonce};
 use embedded_io::{Read, ReadExactError, Write};
 use rand_core::CryptoRng;
-use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use x25519_dalek::{PublicKey, SharedSecret, StaticSecret};
 use zeroize::Zeroizing;
 
 use super::{MAX_RECIPIENTS, OpenError, Refusal, SealError};
-use crate::codec::{Raw, encode_into};
+use crate::codec::{Hash, Raw, Sink, encode_into};
 use crate::secret::{agree, derive};
 use crate::{Identity, PublicIdentity};
 
@@ -46,6 +45,7 @@ pub(super) struct Header {
 }
 
 impl Header {
+    #[inline(never)] // Its keys and hashes must leave a board's stack before a signature is made.
     pub fn write<W: Write>(
         sender: &Identity,
         recipients: &[PublicIdentity],
@@ -66,9 +66,9 @@ impl Header {
         let message_key = derive(&[], &&*mixed, &[b"heliograph-v2 message key"]);
         let ephemeral = PublicKey::from(&ephemeral_secret).to_bytes();
 
-        let mut hash = Sha256::new();
+        let mut hash = Hash::new();
         let mut emit = |bytes: &[u8]| {
-            hash.update(bytes);
+            hash.put(bytes);
             out.write_all(bytes).map_err(SealError::Io)
         };
         [&MAGIC[..], &ephemeral, &[recipients.len() as u8]].into_iter().try_for_each(&mut emit)?;
@@ -81,12 +81,12 @@ impl Header {
             emit(&wrapped).and_then(|()| emit(&tag))?;
         }
         emit(&*commitment(&message_key))?;
-        Ok(Self::new(&message_key, hash))
+        Ok(Self::new(&message_key, hash.finish()))
     }
 
     pub fn read<R: Read>(me: &Identity, source: &mut R) -> Result<Self, OpenError<R::Error>> {
-        let mut hash = Sha256::new();
-        let mut take = |bytes: &mut [u8]| fill(source, bytes).map(|()| hash.update(bytes));
+        let mut hash = Hash::new();
+        let mut take = |bytes: &mut [u8]| fill(source, bytes).map(|()| hash.put(bytes));
         let (mut name, mut endings, mut ephemeral, mut count) = ([0; 4], [0; 4], [0; 32], [0]);
         take(&mut name)?;
         match name {
@@ -119,11 +119,10 @@ impl Header {
         if !bool::from(commitment(&message_key).ct_eq(&committed)) {
             return Err(Refusal::Altered.into());
         }
-        Ok(Self::new(&message_key, hash))
+        Ok(Self::new(&message_key, hash.finish()))
     }
 
-    fn new(message_key: &[u8; 32], hash: Sha256) -> Self {
-        let hash: [u8; 32] = hash.finalize().into();
+    fn new(message_key: &[u8; 32], hash: [u8; 32]) -> Self {
         let key = derive(&[], message_key, &[b"heliograph-v2 payload", &hash]);
         Self { cipher: ChaCha20Poly1305::new((&*key).into()), hash }
     }

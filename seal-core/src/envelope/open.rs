@@ -2,12 +2,11 @@
 
 use chacha20poly1305::ChaCha20Poly1305;
 use embedded_io::Read;
-use sha2::{Digest, Sha256};
 
 use super::frame::{Flags, Frame, HEAD, SIGNATURE, TAG, binding};
 use super::header::{Header, fill};
 use super::{Context, Field, MAX_LABEL, MAX_PREAMBLE, MAX_SPAN, OpenError, Refusal};
-use crate::codec::Decode;
+use crate::codec::{Decode, Raw, digest};
 use crate::identity::verify;
 use crate::{Identity, PublicIdentity, Verified};
 
@@ -36,10 +35,10 @@ enum Position {
     Failed(Refusal),
 }
 
-/// The first span of a stream, with who sealed it and why.
+/// The first span of a stream.
 pub(crate) struct Opening<'b> {
-    pub sender: PublicIdentity,
-    pub context: Context<'b>,
+    /// Who sealed it and why. Decoded, that would lie on the stack under the signature check, where a board has no room.
+    pub preamble: &'b [u8],
     pub data: &'b [u8],
     pub last: bool,
 }
@@ -53,12 +52,15 @@ impl Opener {
         source: &mut R,
         buffer: &'b mut [u8],
     ) -> Result<(Self, Data<'b>), OpenError<R::Error>> {
-        let (opener, opening) = Self::start(me, source, buffer, &mut |sender, _| sender == from)?;
-        match opening.context {
-            Context::Stream { label: sealed } if sealed == label => Ok((opener, Verified(opening.data))),
-            Context::Stream { .. } => Err(Refusal::WrongContext(Field::Label).into()),
-            Context::Link { .. } => Err(Refusal::WrongContext(Field::Purpose).into()),
-        }
+        let mut wrong = None;
+        let (opener, opening) = Self::start(me, source, buffer, &mut |sender, context| {
+            wrong = match context {
+                Context::Stream { label: sealed } => (*sealed != label).then_some(Field::Label),
+                Context::Link { .. } => Some(Field::Purpose),
+            };
+            sender == from
+        })?;
+        wrong.map_or(Ok((opener, Verified(opening.data))), |field| Err(Refusal::WrongContext(field).into()))
     }
 
     /// The next span, or `None` at the end of the stream. After a failure it only fails.
@@ -92,26 +94,47 @@ impl Opener {
         buffer: &'b mut [u8],
         pinned: &mut dyn FnMut(&PublicIdentity, &Context<'_>) -> bool,
     ) -> Result<(Self, Opening<'b>), OpenError<R::Error>> {
-        let Header { cipher, hash } = Header::read(me, source)?;
-        let span = Span::read(&cipher, 0, source, buffer)?;
-        let (ending, first_length) = (span.ending, span.first_length);
-        let (bodies, signature) = span.decrypt(&cipher)?;
-
-        let mut rest = bodies.get(..first_length).unwrap_or(bodies);
-        let available = rest.len();
-        let (sender, context) = <(PublicIdentity, Context<'_>)>::decode(&mut rest).ok_or(Refusal::Altered)?;
-        let (preamble, data) = bodies.split_at_checked(available.saturating_sub(rest.len())).ok_or(Refusal::Altered)?;
-        if matches!(context, Context::Stream { label } if label.len() > MAX_LABEL) {
-            return Err(Refusal::Altered.into());
-        }
-        if !pinned(&sender, &context) {
-            return Err(Refusal::WrongSender(sender.fingerprint()).into());
-        }
-        let keys = Keys { cipher, binding: binding(&hash, preamble), sender: sender.signing };
-        keys.check(ending, data, signature)?;
-        let last = ending.frame.flags == Flags::Last;
-        Ok((Self { keys, position: ending.following() }, Opening { sender, context, data, last }))
+        let mut keys = None;
+        let (opening, ending, signature) = read_first(me, source, buffer, pinned, &mut keys)?;
+        keys.as_ref().ok_or(Refusal::Altered)?.check(ending, opening.data, signature)?;
+        Ok((Self { keys: keys.ok_or(Refusal::Altered)?, position: ending.following() }, opening))
     }
+}
+
+type Unchecked<'b> = (Opening<'b>, Ending, &'b [u8; SIGNATURE]);
+
+/// All of [`Opener::start`] but the signature check, which needs the stack to itself on a small board.
+#[inline(never)]
+fn read_first<'b, R: Read>(
+    me: &Identity,
+    source: &mut R,
+    buffer: &'b mut [u8],
+    pinned: &mut dyn FnMut(&PublicIdentity, &Context<'_>) -> bool,
+    keys: &mut Option<Keys>,
+) -> Result<Unchecked<'b>, OpenError<R::Error>> {
+    let Header { cipher, hash } = Header::read(me, source)?;
+    let span = Span::read(&cipher, 0, source, buffer)?;
+    let (ending, first_length) = (span.ending, span.first_length);
+    let (bodies, signature) = span.decrypt(&cipher)?;
+
+    let mut rest = bodies.get(..first_length).unwrap_or(bodies);
+    let available = rest.len();
+    let Some((sender, context)) = &read_preamble(&mut rest) else { return Err(Refusal::Altered.into()) };
+    let (preamble, data) = bodies.split_at_checked(available.saturating_sub(rest.len())).ok_or(Refusal::Altered)?;
+    if matches!(context, Context::Stream { label } if label.len() > MAX_LABEL) {
+        return Err(Refusal::Altered.into());
+    }
+    if !pinned(sender, context) {
+        return Err(Refusal::WrongSender(sender.fingerprint()).into());
+    }
+    *keys = Some(Keys { cipher, binding: binding(&hash, preamble), sender: sender.signing });
+    Ok((Opening { preamble, data, last: ending.frame.flags == Flags::Last }, ending, signature))
+}
+
+/// Takes the sender and the context off the front of `input`.
+#[inline(never)]
+pub(crate) fn read_preamble<'b>(input: &mut &'b [u8]) -> Option<(PublicIdentity, Context<'b>)> {
+    Decode::decode(input)
 }
 
 /// Reads the remaining spans of a stream in order, leaving the costly part of each for later.
@@ -224,7 +247,7 @@ impl Keys {
         if data.len() > MAX_SPAN {
             return Err(Refusal::Altered);
         }
-        let statement = ending.frame.statement(&self.binding, ending.first, &Sha256::digest(data).into());
+        let statement = ending.frame.statement(&self.binding, ending.first, &digest(&Raw(data)));
         if !verify(&self.sender, &statement, signature) {
             return Err(Refusal::BadSignature);
         }

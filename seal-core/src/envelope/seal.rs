@@ -4,12 +4,11 @@ use core::convert::Infallible;
 
 use chacha20poly1305::ChaCha20Poly1305;
 use embedded_io::Write;
-use sha2::{Digest, Sha256};
 
 use super::frame::{Flags, Frame, HEAD, SIGNATURE, TAG, binding};
 use super::header::{Header, SHORTEST};
 use super::{Context, MAX_LABEL, MAX_SPAN, MIN_BUFFER, OVERHEAD, SealError, Seed};
-use crate::codec::{Encode, copy, encode_into};
+use crate::codec::{Encode, Hash, Raw, Sink, copy, digest, encode_into};
 use crate::{Identity, PublicIdentity};
 
 /// Seals a stream through the caller's buffer, whose size is that of a frame.
@@ -25,7 +24,7 @@ pub struct Sealer<'a, W> {
     next: Option<u64>,
     span_first: u64,
     span_length: usize,
-    span_hash: Sha256,
+    span_hash: Hash,
 }
 
 struct Keys<'a> {
@@ -53,7 +52,7 @@ impl<'a, W: Write> Sealer<'a, W> {
         let header = Header::write(sender, recipients, preamble, seed, &mut out)?;
         let keys = Keys { sender, binding: binding(&header.hash, preamble), cipher: header.cipher };
         let filled = preamble.len();
-        Ok(Self { keys, out, buffer, filled, next: Some(0), span_first: 0, span_length: 0, span_hash: Sha256::new() })
+        Ok(Self { keys, out, buffer, filled, next: Some(0), span_first: 0, span_length: 0, span_hash: Hash::new() })
     }
 
     /// Adds `data` to the stream.
@@ -67,7 +66,7 @@ impl<'a, W: Write> Sealer<'a, W> {
             }
             let part = data.get(..MAX_SPAN.saturating_sub(self.span_length)).unwrap_or(data);
             let copied = copy(part, body(self.buffer).get_mut(self.filled..).unwrap_or_default());
-            self.span_hash.update(data.split_off(..copied).unwrap_or_default());
+            self.span_hash.put(data.split_off(..copied).unwrap_or_default());
             self.filled = self.filled.saturating_add(copied);
             self.span_length = self.span_length.saturating_add(copied);
         }
@@ -94,7 +93,7 @@ impl<'a, W: Write> Sealer<'a, W> {
     fn emit(&mut self, flags: Flags) -> Result<(), SealError<W::Error>> {
         // Taken, so that a failed write can never lead to a nonce being used again.
         let index = self.next.take().ok_or(SealError::Closed)?;
-        let span = (flags != Flags::Unsigned).then(|| (self.span_first, self.span_hash.finalize_reset().into()));
+        let span = (flags != Flags::Unsigned).then(|| (self.span_first, self.span_hash.finish()));
         let frame = self.keys.seal(index, flags, span, self.buffer, self.filled).ok_or(SealError::BufferTooSmall)?;
         self.out.write_all(frame).map_err(SealError::Io)?;
         self.next = index.checked_add(1);
@@ -142,7 +141,7 @@ impl Slot<'_> {
     pub fn seal(self, buffer: &mut [u8], length: usize) -> Result<&[u8], SealError<Infallible>> {
         let allowed = length <= MAX_SPAN && (length > 0 || self.last);
         let data = body(buffer).get(..length).filter(|_| allowed).ok_or(SealError::BufferTooSmall)?;
-        let span = Some((self.index, Sha256::digest(data).into()));
+        let span = Some((self.index, digest(&Raw(data))));
         let flags = if self.last { Flags::Last } else { Flags::Signed };
         self.keys.seal(self.index, flags, span, buffer, length).ok_or(SealError::BufferTooSmall)
     }

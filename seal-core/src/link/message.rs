@@ -6,7 +6,7 @@ use super::outbox::Records;
 use super::{Fault, Mark, Outbox, Rejection, Status};
 use crate::codec::{Decode, Encode, Raw, Sink, digest, shorten};
 use crate::envelope::{self, Context, Epoch, Field, Kind, MAX_SPAN, OpenError, Opener, Refusal, Route};
-use crate::envelope::{SealError, Sealer, Seed};
+use crate::envelope::{Opening, SealError, Sealer, Seed};
 use crate::{Direction, Identity, Name, PublicIdentity, Verified};
 
 /// The most bytes of records in one message, which leaves room for the rest within one span.
@@ -115,9 +115,22 @@ pub fn open<'b>(
         pinned(sender) || (enrols && direction == Direction::ToControl)
     };
     let (_, opening) = Opener::start(me, &mut sealed, buffer, &mut known).map_err(|OpenError::Refused(why)| why)?;
-    let Context::Link { route } = &opening.context else { return Err(Refusal::WrongContext(Field::Purpose)) };
-    check_route(route, me.public(), place, direction, seq).map_err(Refusal::WrongContext)?;
-    parse(opening.sender, route, opening.data).filter(|_| opening.last).ok_or(Refusal::Altered)
+    interpret(opening, me.public(), place, direction, seq)
+}
+
+#[inline(never)] // Its locals must not lie on the stack under the signature check.
+fn interpret<'b>(
+    Opening { mut preamble, data, last }: Opening<'b>,
+    me: &PublicIdentity,
+    place: &Place,
+    direction: Direction,
+    seq: u64,
+) -> Result<Opened<'b>, Refusal> {
+    let Some((sender, Context::Link { route })) = &envelope::read_preamble(&mut preamble) else {
+        return Err(Refusal::WrongContext(Field::Purpose));
+    };
+    check_route(route, me, place, direction, seq).map_err(Refusal::WrongContext)?;
+    if last { parse(*sender, route, data).ok_or(Refusal::Altered) } else { Err(Refusal::Altered) }
 }
 
 pub(super) fn check_route(
