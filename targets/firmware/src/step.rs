@@ -1,0 +1,83 @@
+//! The steps that a firmware offers.
+
+use seal_core::codec::{Encode, Sink};
+use seal_core::link::Vars;
+
+use crate::{Ended, Log};
+
+/// A function that control may run. `App` is whatever the firmware passes to [`serve`](crate::Station::serve).
+pub struct Step<App> {
+    /// What an engineer types: 1 to 64 letters, digits, dots, hyphens or underscores.
+    pub name: &'static str,
+    /// Whether it changes anything.
+    pub mode: Mode,
+    /// One line for the list of steps.
+    pub description: &'static str,
+    /// The variables that it reads. A request that sets any other is refused.
+    pub vars: &'static [&'static str],
+    /// Writes the log and returns the exit code. It should pass on [`Ended`] with `?`.
+    pub run: fn(&mut App, &mut Log) -> Result<u8, Ended>,
+}
+
+/// Whether a step changes anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// It only looks.
+    ReadOnly,
+    /// It changes something, and runs only if the engineer confirmed that.
+    Action,
+}
+
+impl<App> Step<App> {
+    /// Why it may not run as asked, if it may not.
+    pub(crate) fn objection(&self, vars: Vars<'_>, confirmed: bool) -> Option<&'static str> {
+        if self.mode == Mode::Action && !confirmed {
+            Some("the step is an action, and was not confirmed")
+        } else if vars.iter().any(|(name, _)| !self.vars.contains(&name)) {
+            Some("the step does not take one of those variables")
+        } else {
+            None
+        }
+    }
+}
+
+/// The steps as the JSON that answers a request for their list.
+pub(crate) struct Listing<'a, App>(pub &'a [Step<App>]);
+
+impl<App> Encode for Listing<'_, App> {
+    fn encode(&self, out: &mut dyn Sink) {
+        list(self.0, out, |step, out| {
+            let mode = if step.mode == Mode::Action { "action" } else { "read-only" };
+            for (key, value) in
+                [(r#"{"name":"#, step.name), (r#","mode":"#, mode), (r#","description":"#, step.description)]
+            {
+                out.put(key.as_bytes());
+                string(&value, out);
+            }
+            out.put(br#","env":"#);
+            list(step.vars, out, string);
+            out.put(b"}");
+        });
+    }
+}
+
+fn list<T>(items: &[T], out: &mut dyn Sink, write: fn(&T, &mut dyn Sink)) {
+    out.put(b"[");
+    for (index, item) in items.iter().enumerate() {
+        out.put(if index == 0 { b"" } else { b"," });
+        write(item, out);
+    }
+    out.put(b"]");
+}
+
+fn string(text: &&str, out: &mut dyn Sink) {
+    out.put(b"\"");
+    for byte in text.bytes() {
+        match byte {
+            b'"' | b'\\' => out.put(&[b'\\', byte]),
+            ..b' ' => out.put(b" "),
+            _ => out.put(&[byte]),
+        }
+    }
+    out.put(b"\"");
+}
