@@ -30,7 +30,9 @@ pub fn run(file: Option<PathBuf>) -> Result<(), Failure> {
         report(panic);
         std::process::abort();
     }));
-    use_one_heap();
+    if getrlimit(Resource::As).current.is_some() {
+        use_one_heap();
+    }
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
     // SIGXFSZ is caught so that a file size limit fails the write and not the process.
@@ -41,7 +43,7 @@ pub fn run(file: Option<PathBuf>) -> Result<(), Failure> {
     result
 }
 
-/// glibc reserves 64 MiB of address space for each thread's heap, which a limit on it would not allow.
+/// glibc reserves 64 MiB of address space for each thread's heap, which is too much under `ulimit -v`.
 fn use_one_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code, reason = "only the C library can be told")]

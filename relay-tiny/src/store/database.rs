@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -177,9 +178,15 @@ impl State {
         let transaction = self.redb()?.begin_write()?;
         transaction.open_table(GENERATION)?.insert(0, &generation.to_le_bytes()[..])?;
         let mut rows = transaction.open_table(ROWS)?;
-        for (key, row) in &self.recent {
-            if row.is_empty() { rows.remove(key) } else { rows.insert(key, &row[..]) }?;
+        for (key, _) in self.recent.iter().filter(|(_, row)| row.is_empty()) {
+            rows.remove(key)?;
         }
+        // Keys only rise, and a cursor at the end builds each page once.
+        let mut end = rows.upper_bound_mut(Bound::<u64>::Unbounded)?;
+        for (key, row) in self.recent.iter().filter(|(_, row)| !row.is_empty()) {
+            end.insert_before(key, &row[..])?;
+        }
+        end.close()?;
         drop(rows);
         transaction.commit()?;
         Ok(generation)
