@@ -159,14 +159,13 @@ impl Scanner {
     }
 }
 
-/// How many bytes at the start are base64 digits. The test of a block has no branch, so it is vectorised.
+/// How many bytes at the start are base64 digits.
 fn alphabet_run(bytes: &[u8]) -> usize {
-    let is_clean = |block: &&[u8; 64]| block.iter().fold(0, |strays, &byte| strays | u8::from(!is_alphabet(byte))) == 0;
-    let clean = bytes.as_chunks().0.iter().take_while(is_clean).count() * 64;
+    let is_clean = |block: &&[u8; 128]| base64_simd::STANDARD_NO_PAD.check(&block[..]).is_ok();
+    let clean = bytes.as_chunks().0.iter().take_while(is_clean).count() * 128;
     clean + bytes[clean..].iter().take_while(|&&byte| is_alphabet(byte)).count()
 }
 
-#[inline(always)]
 fn is_alphabet(byte: u8) -> bool {
-    ((byte | 0x20).wrapping_sub(b'a') < 26) | (byte.wrapping_sub(b'/') < 11) | (byte == b'+')
+    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')
 }

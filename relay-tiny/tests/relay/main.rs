@@ -1,6 +1,7 @@
 //! The real relay, as its clients and its operator meet it. Every server here is on loopback.
 
 mod contract;
+mod deployment;
 mod faults;
 mod limits;
 mod operation;

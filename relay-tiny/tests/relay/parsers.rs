@@ -60,7 +60,7 @@ fn the_scanner_agrees_with_serde_json_however_a_post_is_damaged_or_split() {
 
 #[test]
 fn the_scanner_takes_exactly_the_base64_alphabet_at_every_place_in_a_block() {
-    for (byte, at) in (0..=255_u8).flat_map(|byte| [0, 63, 64, 129].map(|at| (byte, at))) {
+    for (byte, at) in (0..=255_u8).flat_map(|byte| [0, 63, 127, 129].map(|at| (byte, at))) {
         let mut text = [b'A'; 136];
         text[at] = byte;
         let document = [br#"{"seq":1,"body":""#, &text[..], br#""}"#].concat();

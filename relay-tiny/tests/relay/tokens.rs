@@ -24,12 +24,12 @@ fn grant(signer: u8, role: Role, scope: Scope<'_>, expires: u64) -> String {
     text
 }
 
-fn for_station(role: Role) -> String {
+pub fn for_station(role: Role) -> String {
     grant(1, role, Scope::Station(&"s".parse().unwrap()), NEVER)
 }
 
 /// Control is identity 1 and the station identity 2. The estate `far` has the same control.
-fn signed_estates() -> String {
+pub fn signed_estates() -> String {
     format!("e:{0}:{1},far:{0}", identity(1).public(), identity(2).public())
 }
 
