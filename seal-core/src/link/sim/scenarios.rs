@@ -110,6 +110,17 @@ fn an_absent_members_full_outbox_holds_up_nobody_else() {
 }
 
 #[test]
+fn a_request_whose_room_has_gone_holds_up_nobody_else() {
+    let mut world = serving(Clock::Right);
+    world.play(&[Ask(MEMBER, Errand::Step, None), Round]);
+    // The second answers that crashes cause can eat into it.
+    while crate::link::outbox::push(&mut world.disk.platter.spools[MEMBER], &0_u8).is_ok() {}
+    world.apply(STEP);
+    world.settle(&[ANCHOR]);
+    assert_eq!(world.outcome(1), Some(Outcome::Exited { code: 1 }));
+}
+
+#[test]
 fn a_cancel_gets_in_when_nothing_gets_out() {
     let mut world = serving(Clock::Right);
     world.play(&[ENDLESS, Round, Start]);

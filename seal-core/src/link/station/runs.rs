@@ -149,6 +149,9 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         for steps in [false, true] {
             for index in 0..self.ledger.inbox.len() {
                 let Some((link, issued, expires)) = self.ready(index, steps) else { continue };
+                if self.ledger.operator(link).is_none_or(|operator| machine.outbox(operator).room() < ANSWER_ROOM) {
+                    continue;
+                }
                 match self.time_for(machine, link, (issued, expires), now) {
                     Some(time) if time <= expires => return Ok(Some(index)),
                     Some(_) => {
@@ -216,9 +219,6 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
     ) -> Option<Job<'b>> {
         let Entry { link, id, .. } = *self.ledger.inbox.get(index)?;
         let operator = *self.ledger.operator(link)?;
-        if machine.outbox(&operator).room() < ANSWER_ROOM {
-            return None;
-        }
         let length = copy(self.ledger.body(index)?, buffer);
         let request = Request::decode_all(buffer.get(..length)?);
         let phase =
