@@ -31,10 +31,8 @@ impl Source {
                 let cause = format!("cannot read the settings in {}: {error}", path.display());
                 Failure::misuse(cause, "name a UTF-8 text file that this user can read")
             })?;
-            text.trim_start_matches('\u{feff}')
-                .lines()
-                .zip(1..)
-                .try_for_each(|(line, number)| source.add(line, number))?;
+            let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+            text.split(['\r', '\n']).zip(1..).try_for_each(|(line, number)| source.add(line, number))?;
         }
         Ok(source)
     }

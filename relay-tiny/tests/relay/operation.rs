@@ -95,7 +95,7 @@ fn a_spool_may_have_a_path_too_long_for_a_socket() {
 #[test]
 fn a_settings_file_is_read_as_people_save_it() {
     let relay = with_file(
-        "\u{feff}# estates\r\n\r\nexport HELIOGRAPH_RELAY_ESTATES=\"e:a#1:b\" # live\r\n  estates = 'far:c=:d'\r\nmax_depth=1 # low",
+        "\u{feff}# estates\r\n\r\nexport HELIOGRAPH_RELAY_ESTATES=\"e:a#1:b\" # live\r  estates = 'far:c=:d'\r\nmax_depth=1 # low",
     );
     let mut client = relay.connect();
     client.post(C2S, "a#1", 1, b"x").accepted();
