@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::{lock, metrics};
 
+const STRANGER_LINES_A_MINUTE: u32 = 300;
 const MAX_BACKLOG: usize = 1 << 20;
 /// The pause after a write, in which a busy relay's lines gather into one write.
 const GATHER: Duration = Duration::from_millis(5);
@@ -47,6 +48,14 @@ impl Line {
             CHANGED.notify_all();
         }
     }
+}
+
+/// Whether a line that anybody can cause may be written now, so that nobody can fill a disk with them.
+pub fn strangers_may_log() -> bool {
+    static MINUTE_AND_LINES: Mutex<(u64, u32)> = Mutex::new((0, 0));
+    let (minute, mut counted) = (crate::unix_time().as_secs() / 60, lock(&MINUTE_AND_LINES));
+    *counted = (minute, if counted.0 == minute { counted.1.saturating_add(1) } else { 1 });
+    counted.1 <= STRANGER_LINES_A_MINUTE
 }
 
 /// Names come from strangers and logs are read in terminals, so all but printable ASCII is escaped.

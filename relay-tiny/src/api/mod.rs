@@ -22,7 +22,7 @@ use crate::gate::{self, Admission, Application, Origin, Party, SMALL_BODY};
 use crate::refusal::Refusal;
 use crate::settings::{Metrics, Settings};
 use crate::store::{Found, QueueName, Read, Store};
-use crate::{lock, metrics};
+use crate::{lock, log, metrics};
 use delivery::Delivery;
 use pages::Pages;
 use post::Upload;
@@ -207,7 +207,7 @@ struct Denial(Refusal, Option<Arc<QueueName>>);
 
 impl Denial {
     fn report(self, origin: Origin, forwarded_for: Option<&str>) -> Refusal {
-        if let Some(queue) = self.1 {
+        if let Some(queue) = self.1.filter(|_| log::strangers_may_log()) {
             let line = queue.event("refused").with("reason", self.0.reason()).with("peer", origin.address.to_string());
             line.with("forwarded_for", forwarded_for.map(|claim| &claim[claim.len().saturating_sub(64)..])).emit();
         }

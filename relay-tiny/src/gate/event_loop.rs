@@ -26,6 +26,8 @@ const FIRST_CONNECTION: usize = LANES + 2;
 const SCRATCH: usize = 128 << 10;
 /// Few enough that a flood cannot push out a newcomer before its head is read.
 const ACCEPTS_A_TURN: usize = 16;
+/// Turns given to connections with work left, before the gate looks for events again.
+const TURNS_A_ROUND: usize = 16;
 /// Deadlines are checked together, at most this often.
 const TICK: Duration = Duration::from_millis(50);
 /// How long replies may take once the relay is stopping.
@@ -45,7 +47,7 @@ pub struct Gate<A: Application> {
     weight: usize,
     quick: Turns,
     slow: Turns,
-    unfinished: Vec<Id>,
+    unfinished: Turns,
     check_at: Option<Instant>,
     stop_at: Option<Instant>,
     scratch: Box<[u8]>,
@@ -128,7 +130,7 @@ impl<A: Application> Gate<A> {
             weight: 0,
             quick: Turns::default(),
             slow: Turns::default(),
-            unfinished: Vec::new(),
+            unfinished: Turns::default(),
             check_at: None,
             stop_at: None,
             scratch: vec![0; SCRATCH].into(),
@@ -151,12 +153,12 @@ impl<A: Application> Gate<A> {
                     entry.connection.note(event);
                 }
             }
-            let unfinished = mem::take(&mut self.unfinished);
             for event in &events {
                 self.handle(event.token())?;
                 self.fill_lanes()?;
             }
-            for id in unfinished {
+            for _ in 0..TURNS_A_ROUND {
+                let Some(id) = self.unfinished.pop() else { break };
                 if let Some(entry) = find(&mut self.connections, id) {
                     entry.unfinished = false;
                     self.step(id, Connection::advance);
@@ -206,8 +208,12 @@ impl<A: Application> Gate<A> {
             LISTENERS => self.accept_at = Some(Instant::now()),
             _ => {
                 let slot = token - FIRST_CONNECTION;
-                if let Some(entry) = self.connections.get(slot) {
-                    self.step(Id { serial: entry.serial, slot }, Connection::advance);
+                if let Some(&Entry { serial, party, .. }) = self.connections.get(slot) {
+                    // Strangers wait in line by address, since a forged token takes time to refuse.
+                    self.step(Id { serial, slot }, |connection, context| match party {
+                        Party::Known { .. } => connection.advance(context),
+                        Party::Stranger { .. } => Need::Turn,
+                    });
                 }
             }
         }
@@ -247,7 +253,7 @@ impl<A: Application> Gate<A> {
             self.check_at = Some(self.check_at.map_or(at, |earlier| earlier.min(at)));
         }
         match need {
-            Need::Turn if !mem::replace(&mut entry.unfinished, true) => self.unfinished.push(id),
+            Need::Turn if !mem::replace(&mut entry.unfinished, true) => self.unfinished.push(party, id),
             Need::Turn | Need::Wait => {}
             Need::Lane if overdue => self.quick.push_overdue(id),
             Need::Lane if entry.connection.request().is_some_and(|request| request.slow) => self.slow.push(party, id),

@@ -1,4 +1,4 @@
-//! The order in which whole requests get a lane: groups take turns, and so do the members of each.
+//! A fair order for connections that wait: groups take turns, and so do the members of each.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -26,6 +26,10 @@ impl Turns {
 
     pub fn pop(&mut self) -> Option<Id> {
         self.0.pop()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 

@@ -159,6 +159,16 @@ fn the_log_is_json_lines_with_no_token_and_no_body() {
 }
 
 #[test]
+fn strangers_cannot_fill_the_log() {
+    let mut relay = Relay::start(&[]);
+    let mut client = relay.connect();
+    (0..3000).for_each(|_| client.take(C2S, "stranger").refused(401, "bad-credential"));
+    assert_eq!(relay.metric(r#"refusals_total{reason="bad-credential"}"#), 3000);
+    relay.stop();
+    assert!((300..=900).contains(&relay.events("refused").len()));
+}
+
+#[test]
 fn a_log_that_nobody_reads_stops_no_request() {
     let mut relay = Relay::start(&[]);
     relay.kill();
@@ -169,7 +179,10 @@ fn a_log_that_nobody_reads_stops_no_request() {
         serde_json::from_str(&lines.find(|line| line.contains("listening")).unwrap()).unwrap();
     relay.address = listening["addr"].as_str().unwrap().parse().unwrap();
     let (mut client, queue) = (relay.connect(), format!("/v1/e/{}/c2s", "%7f".repeat(128)));
-    (0..4000).for_each(|_| client.take(&queue, "stranger").refused(401, "bad-credential"));
+    for seq in 0..1200 {
+        client.post(&queue, CONTROL, seq, b"x").accepted();
+        assert_eq!(client.take(&queue, STATION).seqs(), [seq]);
+    }
     assert!(relay.metric("log_lines_dropped_total") > 0);
     relay.stop();
 }
