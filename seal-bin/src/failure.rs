@@ -37,6 +37,11 @@ impl Failure {
         Self::new(format_args!("cannot {action} {}: {error}", path.display())).next(next)
     }
 
+    /// A stored file is in a format that this program does not know. It is left as it is.
+    pub fn newer(path: &Path) -> Self {
+        Self::new(format_args!("a newer version of heliograph wrote {}", path.display())).next("upgrade this program")
+    }
+
     #[must_use]
     pub fn next(self, step: impl Display) -> Self {
         Self { next: Some(step.to_string()), ..self }

@@ -62,9 +62,28 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
+/// Gives `file` blocks for its first `length` bytes, so that writing there cannot find the disk full.
+pub fn reserve(file: &File, length: u64) -> io::Result<()> {
+    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, length) {
+        Err(rustix::io::Errno::OPNOTSUPP) => {
+            let held = file.metadata()?.len();
+            std::os::unix::fs::FileExt::write_all_at(file, &vec![0; length.saturating_sub(held) as usize], held)
+        }
+        result => Ok(result?),
+    }
+}
+
 /// Makes a directory's entries durable.
 pub fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
+}
+
+/// Raises the soft limit on open files as far as is allowed, for work on many stations at once.
+pub fn allow_many_open() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(10_240, |maximum| maximum.min(10_240));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: current.map(|current| current.max(wanted)), maximum });
 }
 
 /// The directory that holds `path`.

@@ -1,13 +1,19 @@
 //! What `heliograph-seal` and `heliograph` share on a machine with an operating system. Nothing
 //! here touches the network.
 
+pub mod checks;
 pub mod cli;
 pub mod failure;
 pub mod files;
 pub mod keys;
 pub mod redact;
+pub mod relay;
+pub mod settings;
+pub mod signals;
+pub mod station;
 pub mod stream;
 pub mod trust_file;
+pub mod twin;
 pub mod v1;
 
 pub use failure::{Because, Failure, Result};
@@ -17,7 +23,26 @@ pub fn rng() -> impl rand_core::CryptoRng {
     rand_core::UnwrapErr(getrandom::SysRng)
 }
 
+/// Fresh random bytes.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    rand_core::Rng::fill_bytes(&mut rng(), &mut bytes);
+    bytes
+}
+
 /// The time by this machine's clock.
 pub fn now() -> seal_core::Utc {
-    seal_core::Utc::from_unix(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs())
+    seal_core::Utc::from_unix(unix_millis() / 1000)
+}
+
+/// The same, in milliseconds since 1970.
+pub fn unix_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+/// The binary form of `value`.
+pub fn encoded(value: &dyn seal_core::codec::Encode) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(value.encoded_len());
+    value.encode(&mut |part: &[u8]| bytes.extend_from_slice(part));
+    bytes
 }

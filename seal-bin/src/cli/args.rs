@@ -90,7 +90,9 @@ impl Args {
         self.text(long)?.map(read).transpose()
     }
 
-    /// Takes the next operand as it was typed.
+    pub fn has_operands(&self) -> bool { !self.operands.is_empty() }
+
+/// Takes the next operand as it was typed.
     pub fn raw_operand(&mut self) -> Option<OsString> {
         self.operands.pop_front()
     }

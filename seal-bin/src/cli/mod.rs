@@ -2,6 +2,7 @@
 
 mod args;
 mod help;
+mod manual;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

@@ -9,6 +9,7 @@ use std::io;
 use std::time::Duration;
 
 pub use input::Input;
+pub(crate) use input::widen_pipe;
 pub use output::Output;
 use seal_core::envelope::{Context, MAX_SPAN, OVERHEAD, OpenError, Opener, Refusal, SealError, Sealer, Seed, Slot};
 use seal_core::{Identity, PublicIdentity};

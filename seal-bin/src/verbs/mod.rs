@@ -2,17 +2,18 @@
 
 mod identity;
 mod pipeline;
+mod station;
 mod stock;
 mod trust;
 
 use std::ffi::OsStr;
 use std::path::Path;
 
-use seal_bin::cli::{Args, Flag, Program};
+use seal_bin::cli::{Args, Flag, Program, Verb};
 use seal_bin::stream::Output;
 use seal_bin::{Failure, Result};
 
-pub const PROGRAM: Program = Program {
+pub static PROGRAM: Program = Program {
     name: "heliograph-seal",
     about: "Signs then encrypts streams, and keeps a heliograph station's mailbox. It does no networking.",
     verbs: &[
@@ -27,6 +28,12 @@ pub const PROGRAM: Program = Program {
         trust::VERIFY,
         trust::APPLY,
         trust::REANCHOR,
+        station::SERVE,
+        station::ENROL,
+        station::CHECK,
+        station::PIN,
+        station::SCRIPT,
+        Verb::manual(|args| PROGRAM.write_manual(args)),
     ],
 };
 

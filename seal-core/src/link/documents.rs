@@ -197,6 +197,25 @@ wire_enum! {
     }
 }
 
+impl Outcome {
+    /// Its name in logs and JSON.
+    pub const fn word(self) -> &'static str {
+        match self {
+            Self::Exited { .. } => "exited",
+            Self::Cancelled => "cancelled",
+            Self::TimedOut => "timed-out",
+            Self::Interrupted => "interrupted",
+            Self::Refused => "refused",
+            Self::Withdrawn => "withdrawn",
+            Self::Expired => "expired",
+            Self::Busy => "busy",
+            Self::Untrusted => "untrusted",
+            Self::EpochEnded => "epoch-ended",
+            Self::Unreadable => "unreadable",
+        }
+    }
+}
+
 wire_struct! {
     /// How a station is. Every message from a station carries one.
     #[derive(Clone, Debug, PartialEq, Eq, Hash)]

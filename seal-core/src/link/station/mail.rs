@@ -3,9 +3,10 @@
 use super::ledger::{Link, Phase};
 use super::runs::CHALLENGE_LIFE;
 use super::{Machine, Session, Station};
+use crate::codec::Decode;
 use crate::envelope::{Epoch, Kind};
 use crate::link::message::Body;
-use crate::link::{Activity, MemoryOutbox, Message, Now, Outgoing, Rejection, Status};
+use crate::link::{Activity, MemoryOutbox, Message, Now, Outgoing, Rejection, Request, Status};
 use crate::{PublicIdentity, Verified};
 
 /// Milliseconds between two declarations that an epoch is dead.
@@ -92,6 +93,10 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
                 link.next = next;
             }
         });
+        let next = self.ledger.links.get(usize::from(index)).map_or(0, |link| link.next.position);
+        for (record, _) in message.records.following(link.next).take_while(|(_, after)| after.position <= next) {
+            Request::decode_all(record).inspect(|request| machine.taken(&link.operator, request));
+        }
     }
 
     /// Tells `operator` how this station is, unasked.

@@ -9,7 +9,7 @@ use ledger::{Ledger, Link, Phase};
 pub use runs::{Job, Run};
 
 use super::channel::Channel;
-use super::{Fault, Mark, Outbox, Outcome, Status};
+use super::{Fault, Mark, Outbox, Outcome, Request, RunId, Status};
 use crate::PublicIdentity;
 use crate::codec::{Decode, Encode};
 use crate::envelope::Epoch;
@@ -25,6 +25,10 @@ pub trait Machine {
     fn trusts(&self, operator: &PublicIdentity) -> bool;
     /// Fresh bytes from a real source of entropy.
     fn random(&mut self) -> [u8; 16];
+    /// For an audit record: a request has been saved in the inbox.
+    fn taken(&mut self, _operator: &PublicIdentity, _request: &Request<'_>) {}
+    /// For an audit record: a request's answer is in the outbox.
+    fn answered(&mut self, _operator: &PublicIdentity, _id: RunId, _outcome: Outcome, _detail: &str) {}
 }
 
 /// A station with up to `LINKS` operators, and an inbox of `QUEUE` requests in `BYTES` bytes.

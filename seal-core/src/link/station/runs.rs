@@ -126,6 +126,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         // If the answer is lost all the same, control finds the request in doubt.
         let _ = outbox.sync();
         let end = outbox.end().position;
+        machine.answered(self.ledger.operator(link)?, id, outcome, detail);
         self.with_session(link, &mut |session| session.channel.flush = end);
         let mut position = 0..;
         self.ledger.inbox.retain(|_| position.next() != Some(index));
