@@ -54,8 +54,7 @@ impl FromStr for RelayUrl {
         if host.is_empty() || port.parse::<u16>().is_err() {
             return Err("its host or port is not valid");
         }
-        let is_local = host.eq_ignore_ascii_case("localhost")
-            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_local = host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         match scheme.to_ascii_lowercase().as_str() {
             "http" if !is_local => {
                 Err("plain http:// would expose the token, so it is allowed only to this machine; use https://")
@@ -235,31 +234,37 @@ impl Backoff {
     }
 }
 
+/// The two things that a client does, which can fail apart.
+#[derive(Clone, Copy)]
+pub enum Call {
+    Poll,
+    Post,
+}
+
 /// Names each kind of trouble once, until it has cleared.
 #[derive(Default)]
 pub struct Complaints {
+    is_failing: [bool; 2],
     named: Vec<Discriminant<Trouble>>,
     /// Kinds that come and go while the link works, and so never count as cleared.
     named_for_good: Vec<Discriminant<Trouble>>,
 }
 
 impl Complaints {
-    /// What to say about `trouble`, if it is news.
-    pub fn failed(&mut self, trouble: &Trouble) -> Option<Failure> {
-        let recurs = matches!(
-            trouble,
-            Trouble::PollCut(_) | Trouble::ReplyCut | Trouble::TooLarge | Trouble::LeaseLapsed | Trouble::Full(_)
-        );
+    /// What to say about a call that met `trouble`, or none, if that is news.
+    pub fn note(&mut self, call: Call, trouble: Option<&Trouble>) -> Option<Failure> {
+        use Trouble::{Full, LeaseLapsed, PollCut, ReplyCut, TooLarge};
+        let recurs = matches!(trouble, Some(PollCut(_) | ReplyCut | TooLarge | LeaseLapsed | Full(_)));
+        self.is_failing[call as usize] = trouble.is_some() && !recurs;
+        let Some(trouble) = trouble else {
+            let has_cleared = self.is_failing == [false; 2] && !std::mem::take(&mut self.named).is_empty();
+            return has_cleared.then(|| Failure::new("the relay is answering again"));
+        };
         let named = if recurs { &mut self.named_for_good } else { &mut self.named };
         (!named.contains(&discriminant(trouble))).then(|| {
             named.push(discriminant(trouble));
             trouble.failure()
         })
-    }
-
-    /// What to say about a success, if it is news.
-    pub fn succeeded(&mut self) -> Option<&'static str> {
-        (!std::mem::take(&mut self.named).is_empty()).then_some("the relay is answering again")
     }
 }
 

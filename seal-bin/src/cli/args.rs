@@ -90,9 +90,11 @@ impl Args {
         self.text(long)?.map(read).transpose()
     }
 
-    pub fn has_operands(&self) -> bool { !self.operands.is_empty() }
+    pub fn has_operands(&self) -> bool {
+        !self.operands.is_empty()
+    }
 
-/// Takes the next operand as it was typed.
+    /// Takes the next operand as it was typed.
     pub fn raw_operand(&mut self) -> Option<OsString> {
         self.operands.pop_front()
     }

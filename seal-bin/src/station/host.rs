@@ -18,7 +18,7 @@ use super::config::{Config, Options, STATE};
 use super::spool::{Spool, fault};
 use super::steps::StepSettings;
 use super::{audit, say};
-use crate::relay::RelayUrl;
+use crate::relay::{Call, Complaints, RelayUrl, Trouble};
 use crate::twin::Twin;
 use crate::{Because, Failure, Result, files, keys};
 
@@ -35,6 +35,7 @@ pub struct Shared {
     pub url: RelayUrl,
     pub place: Place,
     pub carrier: Carrier,
+    complaints: Mutex<Complaints>,
     state: Mutex<State>,
     changed: Condvar,
     started: Instant,
@@ -124,6 +125,7 @@ impl Shared {
             url,
             place,
             carrier,
+            complaints: Mutex::default(),
             state: Mutex::new(state),
             changed: Condvar::new(),
             started: Instant::now(),
@@ -154,6 +156,11 @@ impl Shared {
             }
             None => self.changed.wait(state).unwrap(),
         }
+    }
+
+    /// Logs how a call to the relay went, if that is news.
+    pub fn note(&self, call: Call, trouble: Option<&Trouble>) {
+        self.complaints.lock().unwrap().note(call, trouble).inspect(|news| say(news));
     }
 
     pub fn now(&self) -> Now {

@@ -11,7 +11,7 @@ use seal_core::link::{self, Machine, Opened, Outcome, Rejection};
 
 use super::host::{MAX_REQUEST, Shared, State};
 use super::say;
-use crate::relay::{Backoff, Complaints, LeaseLength, Trouble};
+use crate::relay::{Backoff, Call, LeaseLength, Trouble};
 use crate::{Because, Failure, Result, files};
 
 /// The largest request, with its padding and envelope.
@@ -19,13 +19,13 @@ const MAX_SEALED: usize = MAX_REQUEST + (16 << 10);
 
 pub fn poll_for_ever(shared: &Shared) -> ! {
     let queue = shared.url.queue(&shared.place, None, Direction::ToStation);
-    let (mut backoff, mut complaints, mut lease) = (Backoff::default(), Complaints::default(), LeaseLength::default());
+    let (mut backoff, mut lease) = (Backoff::default(), LeaseLength::default());
     loop {
         let began = Instant::now();
         match poll(shared, &queue, &lease) {
             Ok(deliveries) => {
                 backoff.succeeded();
-                complaints.succeeded().inspect(|news| say(news));
+                shared.note(Call::Poll, None);
                 if deliveries == 0 {
                     shared.update(|state| state.has_served = true);
                     // A relay that does not hold polls must not make this a busy loop.
@@ -42,7 +42,7 @@ pub fn poll_for_ever(shared: &Shared) -> ! {
                     }
                     _ => {}
                 }
-                complaints.failed(&trouble).inspect(|news| say(news));
+                shared.note(Call::Poll, Some(&trouble));
                 thread::sleep(backoff.failed(&trouble));
             }
         }

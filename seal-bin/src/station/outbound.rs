@@ -7,14 +7,14 @@ use seal_core::{Direction, PublicIdentity};
 
 use super::capture::MAX_OUTPUT_RECORD;
 use super::host::{Shared, State};
-use super::say;
+
 use crate::Result;
-use crate::relay::{Backoff, Complaints, Trouble, post_body};
+use crate::relay::{Backoff, Call, Trouble, post_body};
 
 pub fn post_for_ever(shared: &Shared) -> ! {
     // One operator's full queue must not hold up the others.
     let mut backoffs = HashMap::<PublicIdentity, Backoff>::new();
-    let mut complaints = Complaints::default();
+
     let mut size = MessageSize { limit: MAX_RECORDS, ceiling: MAX_RECORDS };
     loop {
         let (operator, message, sealed) = next_message(shared, size.limit);
@@ -26,17 +26,11 @@ pub fn post_for_ever(shared: &Shared) -> ! {
                 .inspect(|()| size.carried())
                 .inspect_err(|trouble| size.failed(trouble, body.len()))
         });
+        shared.note(Call::Post, posted.as_ref().err());
         let mut state = shared.lock();
         match posted {
-            Ok(()) => {
-                backoff.succeeded();
-                complaints.succeeded();
-            }
+            Ok(()) => backoff.succeeded(),
             Err(trouble) => {
-                // The polling thread names whatever stops all traffic.
-                if !matches!(trouble, Trouble::Dns(_) | Trouble::Proxy(_) | Trouble::Tls(_)) {
-                    complaints.failed(&trouble).inspect(|failure| say(format_args!("cannot post: {failure}")));
-                }
                 let retry_at = shared.now().monotonic + backoff.failed(&trouble).as_millis() as u64;
                 state.station.post_failed(&operator, &message, retry_at);
                 if let Some((_, latest)) = state.leaving.as_mut().filter(|_| backoff.is_persistent()) {

@@ -160,7 +160,8 @@ impl Started {
     pub fn waiter(&self) -> impl FnOnce() + Send + use<> {
         let pid = self.group();
         move || {
-            let _ = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+            let _ =
+                rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
         }
     }
 

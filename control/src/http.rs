@@ -1,0 +1,159 @@
+//! Control's one door to the network. It reads the proxy and CA variables as curl does.
+
+use std::io::{self, BufReader, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use seal_bin::relay::{RelayUrl, Trouble};
+use seal_bin::{Failure, Result};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Error, Proxy};
+
+/// A relay holds a poll for 25 s, so only a longer silence is a failure.
+const SILENCE: Duration = Duration::from_secs(45);
+
+/// Made on first use, since loading the CA store costs more than most commands do.
+pub struct Http(std::sync::LazyLock<Agent, Box<dyn FnOnce() -> Agent + Send>>);
+
+/// A reply's body as it arrives.
+pub struct Body(BufReader<ureq::BodyReader<'static>>);
+
+impl Http {
+    pub fn new(url: &RelayUrl) -> Result<Self> {
+        // Plain HTTP stays on this machine, and a proxy must not take it elsewhere.
+        let (is_plain, proxy) = (url.is_plain(), if url.is_plain() { None } else { proxy_for(url)? });
+        Ok(Self(std::sync::LazyLock::new(Box::new(move || {
+            #[allow(
+                deprecated,
+                reason = "ring has no post-quantum key exchange, but TLS guards only the token, and ring builds everywhere"
+            )]
+            let provider = Arc::new(rustls::crypto::ring::default_provider());
+            let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(if is_plain {
+                RootCerts::new_with_certs(&[])
+            } else {
+                roots()
+            });
+            let config = Agent::config_builder()
+                .tls_config(tls.build())
+                .proxy(proxy)
+                .http_status_as_error(false)
+                .max_redirects(0)
+                .user_agent(concat!("heliograph/", env!("CARGO_PKG_VERSION")))
+                .max_idle_connections(256)
+                .max_idle_connections_per_host(256)
+                .timeout_connect(Some(Duration::from_secs(20)))
+                .timeout_per_read(Some(SILENCE))
+                .timeout_per_write(Some(SILENCE));
+            config.build().into()
+        }))))
+    }
+
+    /// Gets `url`, giving the body to `read` if the status is 200.
+    pub fn get<T>(
+        &self,
+        url: &str,
+        token: Option<&str>,
+        read: impl FnOnce(&mut Body) -> Result<T, Trouble>,
+    ) -> Result<T, Trouble> {
+        let request = token
+            .iter()
+            .fold(self.0.get(url), |request, token| request.header("Authorization", format!("Bearer {token}")));
+        read(&mut expect(200, request.call())?)
+    }
+
+    /// Posts `body`, and succeeds only if the status is `wanted`.
+    pub fn post(&self, url: &str, token: &str, body: &[u8], wanted: u16) -> Result<(), Trouble> {
+        let request =
+            self.0.post(url).header("Authorization", format!("Bearer {token}")).content_type("application/json");
+        // Reading the reply frees the connection for the next call.
+        expect(wanted, request.send(body))?.start();
+        Ok(())
+    }
+}
+
+impl Body {
+    /// The first kilobyte.
+    pub fn start(&mut self) -> Vec<u8> {
+        let mut start = Vec::new();
+        let _ = self.0.by_ref().take(1024).read_to_end(&mut start);
+        start
+    }
+}
+
+fn expect(wanted: u16, response: Result<ureq::http::Response<ureq::Body>, Error>) -> Result<Body, Trouble> {
+    let response = response.map_err(trouble)?;
+    let status = response.status().as_u16();
+    let mut body = Body(BufReader::with_capacity(64 << 10, response.into_body().into_reader()));
+    if status == wanted { Ok(body) } else { Err(Trouble::from_answer(status, &body.start())) }
+}
+
+fn trouble(error: Error) -> Trouble {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    match &error {
+        Error::HostNotFound => Trouble::Dns(error.to_string()),
+        Error::ConnectProxyFailed(_) | Error::InvalidProxyUrl => Trouble::Proxy(error.to_string()),
+        Error::Tls(_) | Error::Rustls(_) => Trouble::Tls(error.to_string()),
+        Error::Protocol(_) => Trouble::Impostor(0),
+        Error::Io(io) if io.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => Trouble::Tls(io.to_string()),
+        Error::Io(io) if matches!(io.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof) => {
+            Trouble::ReplyCut
+        }
+        // The standard library gives a failed look-up no kind of its own.
+        Error::Io(io) if io.to_string().starts_with("failed to lookup") => Trouble::Dns(io.to_string()),
+        Error::Io(io) => Trouble::Unreachable(io.to_string()),
+        _ => Trouble::Unreachable(error.to_string()),
+    }
+}
+
+fn variable(names: &[&str]) -> Option<String> {
+    names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+}
+
+/// ureq's own reading of these variables differs from curl's in order, and in `no_proxy`'s subdomains.
+fn proxy_for(url: &RelayUrl) -> Result<Option<Proxy>> {
+    let host = url.host().to_ascii_lowercase();
+    let exempt = variable(&["no_proxy", "NO_PROXY"]).unwrap_or_default().to_ascii_lowercase();
+    let is_exempt = exempt.split([',', ' ']).map(|entry| entry.trim_matches('.')).any(|entry| {
+        entry == "*"
+            || (!entry.is_empty()
+                && host.strip_suffix(entry).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
+    });
+    let proxy = variable(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]).filter(|_| !is_exempt);
+    // The value may hold a password, so it is not shown.
+    let invalid =
+        |_| Failure::misuse("https_proxy is not a proxy's URL").next("write it as http://USER:PASSWORD@HOST:PORT");
+    proxy.map(|proxy| Proxy::new(&proxy).map_err(invalid)).transpose()
+}
+
+/// `CURL_CA_BUNDLE`; else `SSL_CERT_FILE` and `SSL_CERT_DIR`; else the system's store.
+fn roots() -> RootCerts {
+    let found = match variable(&["CURL_CA_BUNDLE"]).map(PathBuf::from) {
+        Some(bundle) => rustls_native_certs::load_certs_from_paths(Some(&bundle), None),
+        None => rustls_native_certs::load_native_certs(),
+    };
+    if found.certs.is_empty() {
+        found.errors.iter().for_each(|error| crate::screen::say(format_args!("cannot load CA certificates: {error}")));
+    }
+    found.certs.iter().map(|der| Certificate::from_der(der).to_owned()).into()
+}
+
+impl embedded_io::ErrorType for Body {
+    type Error = io::Error;
+}
+
+impl embedded_io::Read for Body {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl embedded_io::BufRead for Body {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        io::BufRead::fill_buf(&mut self.0)
+    }
+
+    fn consume(&mut self, amount: usize) {
+        io::BufRead::consume(&mut self.0, amount);
+    }
+}
