@@ -65,7 +65,12 @@ impl World {
     }
 
     pub fn with(programs: Programs) -> Self {
-        let directory = tempfile::tempdir().unwrap();
+        Self::under(&std::env::temp_dir(), programs)
+    }
+
+    /// With all its files in a new directory under `parent`.
+    pub fn under(parent: &Path, programs: Programs) -> Self {
+        let directory = tempfile::tempdir_in(parent).unwrap();
         // Steps that run as another user must be able to reach their station's directory.
         fs::set_permissions(directory.path(), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
         let (home, address) = (directory.path().join("home"), format!("{}:0", private_loopback()));

@@ -50,7 +50,7 @@ pub const PIN: Verb = Verb {
     name: "station pin",
     synopsis: "",
     about: "Approve the files in steps/ as they are now, and no others.",
-    flags: &[CARRIER],
+    flags: &[],
     example: "heliograph-station pin",
     run: |args| args.finish().and_then(|()| print(station::pin()?)),
 };
