@@ -315,6 +315,16 @@ impl Session {
 
     /// Sends an order that acts on receipt, and returns the station's reply.
     pub fn ask(&mut self, order: &Order<'_>, life: Option<Duration>, patience: Duration) -> Result<String> {
+        self.try_asking(order, life, patience)?
+    }
+
+    /// As [`ask`](Self::ask), with the station's refusal kept apart from its silence.
+    pub fn try_asking(
+        &mut self,
+        order: &Order<'_>,
+        life: Option<Duration>,
+        patience: Duration,
+    ) -> Result<Result<String>> {
         let until = Some(Instant::now() + patience);
         let id = self.submit(order, life, until)?;
         self.see_queued(id)?;
@@ -323,16 +333,19 @@ impl Session {
             reply.extend(piece.bytes.iter().take((1_usize << 20).saturating_sub(reply.len())));
             Ok(())
         })?;
-        match record.complaint() {
-            None if record.exit == Some(0) => Ok(String::from_utf8_lossy(&reply).into_owned()),
-            _ if record.outcome.is_none() => Err(Failure::new(format_args!(
-                "{} has not confirmed, so it is not done yet",
-                record.station
-            ))
-            .next(format_args!(
-                "the request is queued, and acts when the station reads it; `heliograph watch {id}` waits for that"
-            ))),
-            complaint => Err(complaint.unwrap_or_else(|| Failure::new("the station failed")).code(1)),
+        let station = &record.station;
+        match (&record.outcome, order) {
+            (None, Order::Trust { change: None } | Order::ListSteps | Order::NextKey) => {
+                Err(Failure::new(format_args!("{station} has not answered, and nothing has been changed"))
+                    .next("run this again when `heliograph stations --ping` shows it"))
+            }
+            (None, _) => Err(Failure::new(format_args!("{station} has not confirmed, so it is not done yet")).next(
+                format_args!(
+                    "the request is queued, and acts when the station reads it; `heliograph watch {id}` waits for that"
+                ),
+            )),
+            _ if record.exit == Some(0) => Ok(Ok(String::from_utf8_lossy(&reply).into_owned())),
+            _ => Ok(Err(record.complaint().unwrap_or_else(|| Failure::new("the station failed")).code(1))),
         }
     }
 

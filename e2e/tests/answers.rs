@@ -190,6 +190,7 @@ fn a_station_whose_clock_says_1970_starts_a_request_only_when_control_vouches_fo
     let world = World::new();
     let mut station = world.enrol("web-01");
     station.step("mark", "# heliograph-env: N\necho $N >> marks");
+    world.ok(&["stations"]);
     // The station's binary is static, so control's clock is moved forward instead, by the same 57 years.
     let control = |arguments: &[&str]| {
         let mut command = world.command("faketime".as_ref());

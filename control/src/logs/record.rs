@@ -109,7 +109,7 @@ impl Record {
     /// What the engineer must be told, unless the step simply ended.
     pub fn complaint(&self) -> Option<Failure> {
         let Self { id, station, .. } = self;
-        let (cause, next) = self.detail.split_once('\n').unwrap_or((&self.detail, "see `heliograph steps`"));
+        let (cause, next) = self.detail.split_once('\n').unwrap_or((&self.detail, ""));
         let (code, what, next) = match self.outcome.as_deref() {
             None => (NO_ANSWER, "has no answer yet".into(), format!("`heliograph watch {id}` waits for it")),
             Some("exited") if self.detail.is_empty() => return None,

@@ -1,7 +1,9 @@
-//! `trust show`, `trust add` and `trust revoke`. The station holds the set, so each begins by asking for it.
+//! `trust show`, `trust add` and `trust revoke`. The station holds the set, and only its answer counts.
+
+use std::path::PathBuf;
 
 use seal_bin::cli::{Args, Verb, print};
-use seal_bin::{Failure, Result, keys};
+use seal_bin::{Failure, Result, keys, trust_file};
 use seal_core::link::Order;
 use seal_core::trust::{Entry, Operation, TrustedSet};
 use seal_core::{Name, PublicIdentity};
@@ -40,7 +42,7 @@ pub const REVOKE: Verb = Verb {
 
 fn show(args: &mut Args) -> Result<u8> {
     args.finish()?;
-    let set = exchange(&mut session(args)?, None, args)?;
+    let set = exchange(&mut session(args)?, None, args)??;
     let role = |entry: &Entry| {
         if entry == set.anchor() {
             "anchor"
@@ -78,9 +80,9 @@ fn add(args: &mut Args) -> Result<u8> {
     )?;
     args.finish()?;
     let mut session = session(args)?;
-    let set = exchange(&mut session, None, args)?;
+    let set = exchange(&mut session, None, args)??;
     if set.active(&key).is_none_or(|entry| entry.name != name) {
-        change(&mut session, &set, Operation::Add, name.clone(), key, args)?;
+        change(&mut session, &set, Operation::Add, name.clone(), key, args)??;
     }
     let (estate, station, peer) = (&session.mailbox.estate, &session.mailbox.station, session.mailbox.lock()?.peer);
     let pinned = plant::pinned(&peer, station)?;
@@ -100,18 +102,30 @@ fn revoke(args: &mut Args) -> Result<u8> {
     let name: Name = args.operand("the member's name")?;
     args.finish()?;
     let mut session = session(args)?;
-    let set = exchange(&mut session, None, args)?;
     let station = session.mailbox.station.clone();
-    let entry = set.entries().filter(|entry| entry.name == name).min_by_key(|entry| entry.is_revoked());
-    let entry = entry.ok_or_else(|| {
-        Failure::new(format_args!("{station} has no member {name}")).next("`heliograph trust show` lists them")
-    })?;
-    if !entry.is_revoked() {
-        change(&mut session, &set, Operation::Revoke, name.clone(), entry.key, args)?;
+    let named = |set: &TrustedSet| {
+        set.entries().filter(|entry| entry.name == name).min_by_key(|entry| entry.is_revoked()).cloned()
+    };
+    // Signing against the set as last seen lets a revocation wait at the relay for a station that is away.
+    let last_seen = trust_file::load(&last_seen_path(&session)).ok();
+    let guess = last_seen.and_then(|set| Some((named(&set).filter(|entry| !entry.is_revoked())?.key, set)));
+    let is_done =
+        guess.map(|(key, set)| change(&mut session, &set, Operation::Revoke, name.clone(), key, args)).transpose()?;
+    if !matches!(is_done, Some(Ok(_))) {
+        let set = exchange(&mut session, None, args)??;
+        let entry = named(&set).ok_or_else(|| {
+            Failure::new(format_args!("{station} has no member {name}")).next("`heliograph trust show` lists them")
+        })?;
+        if !entry.is_revoked() {
+            change(&mut session, &set, Operation::Revoke, name.clone(), entry.key, args)??;
+        }
     }
     say(format_args!("{station} has revoked {name}"));
     Ok(0)
 }
+
+/// The station's set once it has done as asked, or its refusal.
+type Answer = Result<Box<TrustedSet>>;
 
 fn change(
     session: &mut Session,
@@ -120,19 +134,25 @@ fn change(
     name: Name,
     key: PublicIdentity,
     args: &Args,
-) -> Result<()> {
+) -> Result<Answer> {
     let change = set.propose(operation, name, key, &session.mailbox.estate.identity, seal_bin::now());
     let change = change.map_err(|why| {
         Failure::new(format_args!("that change is not allowed: {why}")).next("see `heliograph trust show`")
     })?;
-    exchange(session, Some(&change.to_string()), args).map(drop)
+    exchange(session, Some(&change.to_string()), args)
 }
 
-/// The station's set, once it has made any `change`.
-fn exchange(session: &mut Session, change: Option<&str>, args: &Args) -> Result<Box<TrustedSet>> {
-    let reply = session.ask(&Order::Trust { change }, None, wait(args)?)?;
-    TrustedSet::parse(&reply).map(Box::new).map_err(|why| {
+fn exchange(session: &mut Session, change: Option<&str>, args: &Args) -> Result<Answer> {
+    let unreadable = |why| {
         Failure::new(format_args!("the station's trusted set is unreadable: {why}"))
             .next("run `heliograph-station check` there")
-    })
+    };
+    Ok(session.try_asking(&Order::Trust { change }, None, wait(args)?)?.and_then(|reply| {
+        let set = Box::new(TrustedSet::parse(&reply).map_err(unreadable)?);
+        trust_file::save(&set, &last_seen_path(session)).map(|()| set)
+    }))
+}
+
+fn last_seen_path(session: &Session) -> PathBuf {
+    session.mailbox.estate.links_dir.join(session.mailbox.station.as_str()).join("trusted-set")
 }

@@ -75,7 +75,7 @@ impl Carrier {
         else {
             unreachable!()
         };
-        let (body, value, complaint) = std::thread::scope(|scope| {
+        let (mut body, value, complaint) = std::thread::scope(|scope| {
             // On a thread, since `verbose` in curl.conf can fill this pipe.
             let complaint = scope.spawn(move || last_complaint(&mut stderr));
             crate::stream::widen_pipe(&stdin);
@@ -84,18 +84,13 @@ impl Carrier {
             drop(stdin);
             let mut body = Body { stdout, held: Vec::new(), at: 0, start: Vec::new() };
             let value = read(&mut body);
-            while body.refill().is_ok_and(|more| more) {
-                body.at = body.held.len().saturating_sub(STATUS);
-            }
+            body.drain();
             (body, value, complaint.join().unwrap_or_default())
         });
         self.calls.lock().unwrap().iter_mut().for_each(|calls| calls.retain(|&call| call != Pid::from_child(&child)));
         match (child.wait().ok().and_then(|status| status.code()), body.status()) {
             (Some(0), status) if status == wanted => value.ok_or(Trouble::Impostor(status)),
-            (Some(0), status) => Err(Trouble::from_answer(
-                status,
-                body.start.strip_suffix(status.to_string().as_bytes()).unwrap_or(&body.start),
-            )),
+            (Some(0), status) => Err(Trouble::from_answer(status, body.start())),
             (code, _) => Err(curl_trouble(code.unwrap_or(-1), complaint)),
         }
     }
@@ -136,6 +131,17 @@ pub struct Body {
 }
 
 impl Body {
+    /// Reads to the end, and returns the first kilobyte.
+    pub fn start(&mut self) -> &[u8] {
+        self.drain();
+        &self.start[..self.start.len().saturating_sub(STATUS)]
+    }
+
+    fn drain(&mut self) {
+        while self.refill().is_ok_and(|more| more) {
+            self.at = self.held.len().saturating_sub(STATUS);
+        }
+    }
     fn refill(&mut self) -> io::Result<bool> {
         let mut chunk = [0; 16 << 10];
         let length = self.stdout.read(&mut chunk)?;

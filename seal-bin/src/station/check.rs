@@ -54,11 +54,7 @@ pub fn check(options: &Options) -> Checks {
     let Some(url) = checks.keep("url", config.url(), ToString::to_string) else { return checks };
     let carrier = Carrier::new(&options.carrier);
     let is_ready = token.is_some_and(|token| carrier.use_token(&token).is_ok());
-    let health = carrier.get(&format!("{url}/health"), |body| {
-        let mut bytes = [0; 1024];
-        let length = embedded_io::Read::read(body, &mut bytes).ok()?;
-        checks::is_health(&bytes[..length]).then_some(())
-    });
+    let health = carrier.get(&format!("{url}/health"), |body| checks::is_health(body.start()).then_some(()));
     if checks.relay(health)
         && let Some(place) = place.filter(|_| is_ready)
     {

@@ -25,6 +25,8 @@ use crate::{Because, Failure, Result, files, keys};
 /// The most bytes of requests in one message: room for a script of 64 KiB and its variables.
 pub const MAX_REQUEST: usize = 96 << 10;
 const DEFAULT_SPOOL: u64 = 2 << 30;
+/// How long the last messages get, from the signal or from the last one that went out.
+pub const FAREWELL: Duration = Duration::from_secs(15);
 const SMALLEST_SPOOL: u64 = 1 << 20;
 
 pub type HostStation = Station<{ MAX_MEMBERS + 1 }, 160, { 256 << 10 }>;
@@ -58,6 +60,8 @@ pub struct State {
     pub has_served: bool,
     /// Set when the station is to exit: what to say last, and the latest time to go.
     pub leaving: Option<(Result<&'static str>, Instant)>,
+    /// A signal has come, so whoever sent it will not wait long.
+    pub is_hurried: bool,
 }
 
 pub struct Host {
@@ -118,6 +122,7 @@ impl Shared {
             posting: false,
             has_served: false,
             leaving: None,
+            is_hurried: false,
         };
         Ok(Self {
             options,
@@ -176,7 +181,7 @@ impl Shared {
 impl State {
     /// Ends any run, and gives the last messages a few seconds to go out. The first reason stands.
     pub fn leave(&mut self, why: Result<&'static str>, run_outcome: Outcome) {
-        self.leaving.get_or_insert((why, Instant::now() + Duration::from_secs(15)));
+        self.leaving.get_or_insert((why, Instant::now() + FAREWELL));
         self.running.iter_mut().for_each(|running| running.end(run_outcome));
     }
 }
@@ -247,7 +252,11 @@ impl Machine for Host {
     fn answered(&mut self, operator: &PublicIdentity, id: RunId, outcome: Outcome, detail: &str) {
         audit::answered(&self.author(operator), id, outcome, detail);
         let code = if let Outcome::Exited { code } = outcome { format!(" {code}") } else { String::new() };
-        let detail = if detail.is_empty() { String::new() } else { format!(": {}", crate::failure::Harmless(detail)) };
+        let detail = if detail.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", crate::failure::Harmless(detail.lines().next().unwrap_or_default()))
+        };
         say(format_args!("{id} {}{code}{detail}", outcome.word()));
     }
 }

@@ -1,12 +1,13 @@
 //! The thread that posts what the station has to say.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use seal_core::link::{MAX_RECORDS, Machine, Outgoing, queue_tag};
 use seal_core::{Direction, PublicIdentity};
 
 use super::capture::MAX_OUTPUT_RECORD;
-use super::host::{Shared, State};
+use super::host::{FAREWELL, Shared, State};
 
 use crate::Result;
 use crate::relay::{Backoff, Call, Trouble, post_body};
@@ -29,12 +30,19 @@ pub fn post_for_ever(shared: &Shared) -> ! {
         shared.note(Call::Post, posted.as_ref().err());
         let mut state = shared.lock();
         match posted {
-            Ok(()) => backoff.succeeded(),
+            Ok(()) => {
+                backoff.succeeded();
+                if let State { leaving: Some((_, latest)), is_hurried: false, .. } = &mut *state
+                    && message.is_data()
+                {
+                    *latest = Instant::now() + FAREWELL;
+                }
+            }
             Err(trouble) => {
                 let retry_at = shared.now().monotonic + backoff.failed(&trouble).as_millis() as u64;
                 state.station.post_failed(&operator, &message, retry_at);
                 if let Some((_, latest)) = state.leaving.as_mut().filter(|_| backoff.is_persistent()) {
-                    *latest = std::time::Instant::now();
+                    *latest = Instant::now();
                 }
             }
         }

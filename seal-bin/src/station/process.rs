@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, PipeReader, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
@@ -92,7 +93,7 @@ pub fn spawn(
     id: RunId,
 ) -> Result<Started> {
     let redactor = settings.redactor()?;
-    let mut command = Command::new(&step.interpreter[0]);
+    let mut command = Command::new(on_path(&step.interpreter[0]));
     command.args(&step.interpreter[1..]).env_clear().stdin(Stdio::null()).process_group(0);
     command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     if let Some(Account { name, uid, gid, home }) = account {
@@ -121,6 +122,15 @@ pub fn spawn(
         Failure::new(format_args!("cannot start {} with {}: {error}", step.name, step.interpreter[0]))
             .next("check the step's #! line, and that the station has that program")
     })
+}
+
+/// Given a bare name and a new environment, the standard library would fork and open a socket pair.
+fn on_path(program: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").filter(|_| !program.contains('/')).unwrap_or_default();
+    let mut candidates = std::env::split_paths(&path)
+        .filter(|directory| directory.is_absolute())
+        .map(|directory| directory.join(program));
+    candidates.find(|candidate| candidate.is_file()).unwrap_or(program.into())
 }
 
 fn launch(mut command: Command, source: &Source, name: &str) -> io::Result<(PipeReader, Child)> {

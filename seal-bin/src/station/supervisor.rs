@@ -54,10 +54,13 @@ pub fn serve(options: Options) -> Result<()> {
             }
             let is_done =
                 said_goodbye && !state.posting && !state.acknowledging && !state.station.has_unsent(&mut state.host);
-            if is_done || Instant::now() >= latest {
+            // A post that is under way has curl's own time limits.
+            let is_late = Instant::now() >= latest && (state.is_hurried || !state.posting);
+            if is_done || is_late {
                 break why;
             }
-            deadline = deadline.into_iter().chain([latest]).min();
+            deadline =
+                deadline.into_iter().chain([latest]).filter(|&time| time > Instant::now() || !state.posting).min();
         }
         shared.notify();
         guard = shared.wait(guard, deadline);
@@ -88,7 +91,10 @@ fn announce(shared: &Shared) {
 fn start_threads(shared: &Arc<Shared>) -> std::io::Result<()> {
     let (polling, posting, signalled) = (shared.clone(), shared.clone(), shared.clone());
     signals::on_interrupt(move |_| {
-        signalled.update(|state| state.leave(Ok("stopped by a signal"), Outcome::Interrupted))
+        signalled.update(|state| {
+            state.is_hurried = true;
+            state.leave(Ok("stopped by a signal"), Outcome::Interrupted);
+        })
     })?;
     thread::Builder::new().spawn(move || inbound::poll_for_ever(&polling))?;
     thread::Builder::new().spawn(move || outbound::post_for_ever(&posting)).map(drop)

@@ -25,7 +25,7 @@ pub const SERVE: Verb = Verb {
         Flag::switch("once", "exit after serving what is waiting, or after one empty poll"),
     ],
     example: "heliograph-station --allow-actions",
-    run: |args| station::serve(options(args)?).map(|()| 0),
+    run: |args| as_station(options(args).and_then(station::serve).map(|()| 0)),
 };
 
 pub const ENROL: Verb = Verb {
@@ -34,7 +34,7 @@ pub const ENROL: Verb = Verb {
     about: "Make this directory a station, from the enrolment code on stdin.",
     flags: &[CARRIER],
     example: "heliograph-station enrol - < code.txt",
-    run: enrol,
+    run: |args| as_station(enrol(args)),
 };
 
 pub const CHECK: Verb = Verb {
@@ -63,6 +63,14 @@ pub const SCRIPT: Verb = Verb {
     example: "heliograph-seal station script > heliograph-station && chmod +x heliograph-station",
     run: |args| args.finish().and_then(|()| print(station::SCRIPT)),
 };
+
+/// The operator typed `heliograph-station`, so that is who complains.
+fn as_station(result: Result<u8>) -> Result<u8> {
+    result.or_else(|failure| {
+        say("heliograph-station", &failure);
+        Ok(failure.code)
+    })
+}
 
 fn enrol(args: &mut Args) -> Result<u8> {
     let options = options(args)?;

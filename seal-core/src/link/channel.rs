@@ -115,6 +115,12 @@ impl Channel {
         self.report_at = Some(self.report_at.map_or(time, |earlier| earlier.min(time)));
     }
 
+    /// Owes a report to a message that could not be taken in.
+    pub fn answer(&mut self, nonce: u64, now: u64) {
+        self.echo = nonce;
+        self.report_by(now.saturating_add(REPORT_DELAY));
+    }
+
     pub fn owes_report(&self) -> bool {
         self.report_at.is_some()
     }

@@ -199,7 +199,7 @@ impl Enrolment {
 
     /// The message that tells the station no.
     pub fn reject(&self, why: Rejection) -> Outgoing {
-        let epoch = Epoch { offer: self.offer, ..Epoch::default() };
+        let epoch = Epoch { offer: self.offer, value: self.secret };
         Outgoing { kind: Kind::Reject, seq: 0, epoch, status: None, body: Body::Reject { why }, length: 0 }
     }
 }

@@ -29,7 +29,12 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         };
         let takes_offer = message.epoch.offer == link.offer;
         match message.body {
-            Body::Reject { why } if takes_offer && self.is_enrolling(index, &link) => return Err(why),
+            // It names the secret, so that a refusal of an old code cannot end a new enrolment.
+            Body::Reject { why }
+                if takes_offer && link.epoch.is_none() && self.enrolling == Some((index, message.epoch.value)) =>
+            {
+                return Err(why);
+            }
             Body::Flow { .. } if takes_offer || link.epoch == Some(message.epoch) => {
                 self.follow(machine, index, message, now)
             }
@@ -73,6 +78,9 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
                 self.with_session(index, &mut |session| {
                     *session = Session { dead: Some(message.epoch), ..Session::default() }
                 });
+            } else {
+                // The status says why nothing can be done.
+                self.with_session(index, &mut |session| session.channel.answer(progress.nonce, now.monotonic));
             }
             return;
         }
