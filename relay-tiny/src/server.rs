@@ -149,5 +149,5 @@ fn bind(place: SocketAddr) -> io::Result<TcpListener> {
 }
 
 fn cannot_run(error: io::Error) -> Failure {
-    Failure::runtime(format!("cannot run: {error}"), "allow the relay at least 256 open files and 64 tasks")
+    Failure::runtime(format!("cannot run: {error}"), "allow the relay at least 256 open files and 80 tasks")
 }

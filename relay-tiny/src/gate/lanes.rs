@@ -21,7 +21,7 @@ use super::{Attachment, Download, Origin, Remote};
 use crate::lock;
 
 /// How many requests are served at once. tiny_http runs a thread for each lane.
-pub const LANES: usize = 32;
+pub const LANES: usize = 48;
 /// How many of them may wait for a disk.
 const SLOW_LANES: usize = LANES - 4;
 

@@ -8,7 +8,7 @@ use crate::failure::Failure;
 use crate::{api, gate, store};
 
 /// Descriptors for the lanes, the spool and the listeners.
-const SPARE_DESCRIPTORS: u64 = 128;
+const SPARE_DESCRIPTORS: u64 = 192;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

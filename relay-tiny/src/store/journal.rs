@@ -15,8 +15,6 @@ use crate::{lock, log, metrics};
 
 /// How long a deletion waits for a post to share its commit with.
 const LINGER: Duration = Duration::from_millis(10);
-/// The longest that a post waits for others to share its commit.
-const GATHER: Duration = Duration::from_millis(2);
 /// The pause before a failed disk is tried again, and before an idle database is tidied.
 const REST: Duration = Duration::from_secs(1);
 
@@ -86,17 +84,17 @@ pub fn run(store: &Store, jobs: &Receiver<Job>, next_key: u64) {
     let (appends, removed, closing, commit_at, tidy_at) = Default::default();
     let mut journal = Journal { store, next_key, appends, removed, closing, commit_at, tidy_at, retry_at };
     while journal.closing.is_none() {
-        journal.receive(jobs, journal.retry_at.or(journal.commit_at).or(journal.tidy_at));
-        journal.work(jobs);
+        journal.receive(jobs);
+        journal.work();
     }
     journal.commit();
     store.database.close();
 }
 
 impl Journal<'_> {
-    /// Waits for a job until `deadline`, and takes every one that there is.
-    fn receive(&mut self, jobs: &Receiver<Job>, deadline: Option<Instant>) {
-        let first = match deadline {
+    /// Waits for a job or the next deadline, and takes every job that there is.
+    fn receive(&mut self, jobs: &Receiver<Job>) {
+        let first = match self.retry_at.or(self.commit_at).or(self.tidy_at) {
             Some(at) => jobs.recv_timeout(at.saturating_duration_since(Instant::now())).ok(),
             None => jobs.recv().ok(),
         };
@@ -109,24 +107,12 @@ impl Journal<'_> {
         }
     }
 
-    fn work(&mut self, jobs: &Receiver<Job>) {
+    fn work(&mut self) {
         let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= Instant::now());
         if is_due(self.retry_at) {
             self.retry();
         }
-        while !self.appends.is_empty() && !is_due(self.retry_at) && self.closing.is_none() {
-            let (answered, started) = (self.appends.len(), Instant::now());
-            self.commit();
-            // Those just answered tend to post again at once. On a slow disk, a short wait for them
-            // halves the number of commits. A lone poster never waits.
-            let deadline = Instant::now() + (started.elapsed() / 2).min(GATHER);
-            self.receive(jobs, Some(started));
-            let expected = self.appends.len() + answered;
-            while self.appends.len() < expected && expected > 1 && !is_due(Some(deadline)) {
-                self.receive(jobs, Some(deadline));
-            }
-        }
-        if is_due(self.commit_at) {
+        if !self.appends.is_empty() || is_due(self.commit_at) {
             self.commit();
         } else if is_due(self.tidy_at) {
             self.tidy();

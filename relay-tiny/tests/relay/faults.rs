@@ -10,7 +10,7 @@ use crate::support::{CONTROL, Random, STATION, raise_descriptor_limit, wait_unti
 use crate::{C2S, S2C};
 
 /// More than there are lanes, so a fault that cost a lane would stop the relay.
-const MANY: usize = 40;
+const MANY: usize = 50;
 const CHUNKED: &str = "Transfer-Encoding: chunked\r\n";
 
 /// Each of many clients sends `bytes` and stays connected. All are refused, and the relay still serves.
@@ -95,7 +95,7 @@ fn clients_that_never_read_hold_no_lane_and_lose_no_message() {
 
 #[test]
 fn more_connections_than_descriptors_do_not_end_the_accepting() {
-    let relay = Relay::start_under(&["prlimit", "--nofile=200"], &[]);
+    let relay = Relay::start_under(&["prlimit", "--nofile=256"], &[]);
     let flood: Vec<_> = (0..500).map(|_| relay.connect()).collect();
     honest_exchange(&relay, 1);
     drop(flood);
@@ -111,7 +111,7 @@ fn a_fleet_of_held_polls_from_one_address_takes_no_threads_and_little_memory() {
     let mut polls: Vec<_> =
         (0..2000).map(|index| relay.connect().poll(&format!("/v1/e/s{index}/c2s"), STATION)).collect();
     relay.wait_for_metric("held_polls", 2000);
-    assert!(status(relay.child.id(), "Threads") <= threads.max(48));
+    assert!(status(relay.child.id(), "Threads") <= threads.max(64));
     assert!(status(relay.child.id(), "VmRSS") < resident + 4096);
     relay.connect().post("/v1/e/s7/c2s", CONTROL, 7, b"x").accepted();
     assert_eq!(polls[7].reply().seqs(), [7]);
