@@ -1,6 +1,7 @@
 //! Control's one door to the network. It reads the proxy and CA variables as curl does.
 
 use std::io::{self, BufReader, Read};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use seal_bin::relay::{RelayUrl, Trouble};
 use seal_bin::{Failure, Result};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Error, Proxy};
+use ureq::{Agent, Error, Proxy, ProxyProtocol};
 
 /// A relay holds a poll for 25 s, so only a longer silence is a failure.
 const SILENCE: Duration = Duration::from_secs(45);
@@ -114,16 +115,35 @@ fn variable(names: &[&str]) -> Option<String> {
 fn proxy_for(url: &RelayUrl) -> Result<Option<Proxy>> {
     let host = url.host().to_ascii_lowercase();
     let exempt = variable(&["no_proxy", "NO_PROXY"]).unwrap_or_default().to_ascii_lowercase();
-    let is_exempt = exempt.split([',', ' ']).map(|entry| entry.trim_matches('.')).any(|entry| {
-        entry == "*"
-            || (!entry.is_empty()
-                && host.strip_suffix(entry).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
-    });
+    let is_exempt = exempt.split([',', ' ']).any(|entry| exempts(entry, &host));
     let proxy = variable(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]).filter(|_| !is_exempt);
     // The value may hold a password, so it is not shown.
     let invalid =
         |_| Failure::misuse("https_proxy is not a proxy's URL").next("write it as http://USER:PASSWORD@HOST:PORT");
-    proxy.map(|proxy| Proxy::new(&proxy).map_err(invalid)).transpose()
+    // With no port, curl takes 1080 for an HTTP proxy and ureq would take 80.
+    let parse = |text: String| match Proxy::new(&text)? {
+        proxy if proxy.protocol() == ProxyProtocol::Http && proxy.uri().port().is_none() => {
+            Proxy::new(&format!("{}:1080", text.trim_end_matches('/')))
+        }
+        proxy => Ok(proxy),
+    };
+    proxy.map(parse).transpose().map_err(invalid)
+}
+
+/// Whether an entry of `no_proxy` covers `host`: a name with its subdomains, or an address or a network.
+fn exempts(entry: &str, host: &str) -> bool {
+    let (name, prefix) = entry.split_once('/').unwrap_or((entry, "128"));
+    let difference = match (name.parse(), host.parse()) {
+        (Ok(IpAddr::V4(network)), Ok(IpAddr::V4(host))) => u128::from(network.to_bits() ^ host.to_bits()) << 96,
+        (Ok(IpAddr::V6(network)), Ok(IpAddr::V6(host))) => network.to_bits() ^ host.to_bits(),
+        (_, Ok(_)) => return entry == "*",
+        _ => {
+            let (name, host) = (entry.trim_matches('.'), host.trim_end_matches('.'));
+            let is_under = host.strip_suffix(name).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+            return entry == "*" || (!name.is_empty() && is_under);
+        }
+    };
+    prefix.parse().is_ok_and(|bits: u32| difference.leading_zeros() >= bits)
 }
 
 /// `CURL_CA_BUNDLE`; else `SSL_CERT_FILE` and `SSL_CERT_DIR`; else the system's store.
@@ -155,5 +175,31 @@ impl embedded_io::BufRead for Body {
 
     fn consume(&mut self, amount: usize) {
         io::BufRead::consume(&mut self.0, amount);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::exempts;
+
+    #[test]
+    fn no_proxy_covers_subdomains_and_networks_as_it_does_for_curl() {
+        let covered = [
+            ("*", "a.org"),
+            (".a.org", "b.a.org"),
+            ("a.org", "a.org."),
+            ("10.0.0.0/8", "10.9.9.9"),
+            ("fd00::/8", "fd12::1"),
+            ("10.0.0.1", "10.0.0.1"),
+        ];
+        let other = [
+            ("", "a.org"),
+            ("a.org", "ba.org"),
+            ("10.0.0.0/8", "11.0.0.1"),
+            ("0.1", "10.0.0.1"),
+            ("10.0.0.1", "10.0.0.2"),
+        ];
+        assert!(covered.into_iter().all(|(entry, host)| exempts(entry, host)));
+        assert!(!other.into_iter().any(|(entry, host)| exempts(entry, host)));
     }
 }

@@ -2,6 +2,7 @@
 //! `targets/relay`, a private CA, a forward proxy with a password, and several relays.
 
 use std::fs;
+use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -43,10 +44,13 @@ impl Server {
 
 /// A shipped configuration, with each example value changed for the test's.
 fn shipped(name: &str, changes: &[(&str, &str)]) -> String {
-    changes.iter().fold(fs::read_to_string(repository().join("targets/relay").join(name)).unwrap(), |text, (from, to)| {
-        assert!(text.contains(from), "{name} no longer has {from}");
-        text.replace(from, to)
-    })
+    changes.iter().fold(
+        fs::read_to_string(repository().join("targets/relay").join(name)).unwrap(),
+        |text, (from, to)| {
+            assert!(text.contains(from), "{name} no longer has {from}");
+            text.replace(from, to)
+        },
+    )
 }
 
 /// Makes `ca.pem`, and with it `fullchain.pem` and `privkey.pem`, which serve a server or a client.
@@ -65,11 +69,14 @@ fn make_certificates(world: &World) -> String {
 /// `more` goes in the `http` block, beside the shipped file.
 fn nginx(world: &World, name: &str, relays: &[(&str, &str)], more: &str) -> Server {
     let certificates = world.path("").display().to_string();
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
     Server::start(world, "nginx", &["usr/sbin/nginx", "-p", ".", "-e", "stderr", "-c", "settings"], |address| {
         let own = [("listen 443", &*format!("listen {address}")), ("/etc/ssl/relay.example.org/", &certificates)];
         let (site, temporary) = (shipped(name, &[&own, relays].concat()), temporary.concat());
-        format!("daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary} {more}\n{site} }}")
+        format!(
+            "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary} {more}\n{site} }}"
+        )
     })
 }
 
@@ -140,7 +147,8 @@ fn both_ends_trust_the_systems_ca_store() {
     let wrap = |program: &Path| -> PathBuf {
         let (wrapper, store) = (world.path(&program.file_name().unwrap().to_string_lossy()), world.path("store"));
         let inside = format!(r#"mount --bind "{}" /etc/ssl/certs && exec "$0" "$@""#, store.display());
-        fs::write(&wrapper, format!("#!/bin/sh\nexec unshare -rm sh -c '{inside}' '{}' \"$@\"\n", program.display())).unwrap();
+        fs::write(&wrapper, format!("#!/bin/sh\nexec unshare -rm sh -c '{inside}' '{}' \"$@\"\n", program.display()))
+            .unwrap();
         fs::set_permissions(&wrapper, PermissionsExt::from_mode(0o755)).unwrap();
         wrapper
     };
@@ -160,12 +168,26 @@ fn the_loop_runs_through_a_forward_proxy_that_demands_a_password() {
         let [port, allowed] = [address, &front.address].map(|address| address.rsplit(':').next().unwrap());
         format!("Listen {FRONT}\nPort {port}\nBind {PROXY_SOURCE}\nConnectPort {allowed}\nBasicAuth ada open-sesame\n")
     });
-    let [right, wrong] = ["open%2Dsesame", "wrong-secret"].map(|password| format!("http://ada:{password}@{}", proxy.address));
+    let [right, wrong] =
+        ["open%2Dsesame", "wrong-secret"].map(|password| format!("http://ada:{password}@{}", proxy.address));
     set(&mut world, &[("CURL_CA_BUNDLE", &ca), ("https_proxy", &right), ("no_proxy", "example.org")]);
     let station = whole_loop(&world, &front);
 
     set(&mut world, &[("CURL_CA_BUNDLE", &ca), ("HTTPS_PROXY", &wrong)]);
     neither_gets_through(&world, &station, "cannot get through the proxy");
+    // A SOCKS proxy is tried too, and this one hangs up.
+    let rude = TcpListener::bind((FRONT, 0)).unwrap();
+    let socks = rude.local_addr().unwrap();
+    let (greeted, greetings) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        rude.incoming().flatten().try_for_each(|mut client| {
+            let mut version = [0];
+            greeted.send(client.read_exact(&mut version).map(|()| version[0]).ok())
+        })
+    });
+    set(&mut world, &[("CURL_CA_BUNDLE", &ca), ("all_proxy", &format!("socks5h://{socks}"))]);
+    neither_gets_through(&world, &station, "proxy");
+    assert!(greetings.try_iter().filter(|version| *version == Some(5)).count() >= 2);
     // Going round the proxy meets nginx's refusal.
     for exempt in [FRONT, "localhost, 127.0.0.0/24"] {
         set(&mut world, &[("CURL_CA_BUNDLE", &ca), ("all_proxy", &right), ("NO_PROXY", exempt)]);
@@ -220,7 +242,8 @@ fn a_log_arrives_whole_though_its_relay_and_that_relays_disk_are_destroyed_mid_r
 
     let station = world.station("sql01", &[]);
     let wait_for = |name| format!("until [ -e '{}' ]; do sleep 0.05; done", station.path(name).display());
-    station.step("count", &format!("seq 10; {}; seq 11 300000; {}; seq 300001 400000", wait_for("go"), wait_for("end")));
+    station
+        .step("count", &format!("seq 10; {}; seq 11 300000; {}; seq 300001 400000", wait_for("go"), wait_for("end")));
     let mut run = world.spawn(&["run", "count"]);
     run.wait_for_stdout("10\n");
 
