@@ -26,7 +26,22 @@ pub fn text_from(source: impl Read, path: &Path) -> Result<Zeroizing<String>> {
     if bytes.len() as u64 > MAX_TEXT {
         return Err(Failure::new(format_args!("{} is larger than 1 MiB", path.display())).next("check the path"));
     }
-    Ok(Zeroizing::new(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+    Ok(Zeroizing::new(marked_text(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes).into_owned())))
+}
+
+/// The text of `bytes`, if they start with a byte order mark. encoding_rs would add 180 KiB of tables for this.
+pub fn marked_text(bytes: &[u8]) -> Option<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let units = pairs.iter().copied().map(unit).chain(odd.iter().map(|_| 0xfffd));
+        String::from_utf16_lossy(&Zeroizing::new(Vec::from_iter(units)))
+    };
+    match bytes {
+        [0xef, 0xbb, 0xbf, rest @ ..] => Some(String::from_utf8_lossy(rest).into_owned()),
+        [0xff, 0xfe, rest @ ..] => Some(utf16(rest, u16::from_le_bytes)),
+        [0xfe, 0xff, rest @ ..] => Some(utf16(rest, u16::from_be_bytes)),
+        _ => None,
+    }
 }
 
 /// Creates a directory and its parents, mode 0700, so that they survive a power cut.

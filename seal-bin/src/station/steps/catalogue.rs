@@ -166,10 +166,7 @@ fn check_pin(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// A script that was saved on Windows, as it would have been saved here. Any other is left alone.
 fn clean(bytes: &[u8]) -> Vec<u8> {
-    let text = match encoding_rs::Encoding::for_bom(bytes) {
-        Some(_) => encoding_rs::UTF_8.decode(bytes).0.into_owned().into_bytes(),
-        None => bytes.to_vec(),
-    };
+    let text = crate::files::marked_text(bytes).map_or_else(|| bytes.to_vec(), String::into_bytes);
     let lines = || text.split_inclusive(|&byte| byte == b'\n');
     if !lines().take(HEADER_LINES).any(|line| line.ends_with(b"\r\n")) {
         return text;
