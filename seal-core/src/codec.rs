@@ -93,11 +93,9 @@ pub(crate) fn shorten<const N: usize>(hash: [u8; 32]) -> [u8; N] {
 
 /// Copies as much as fits, and returns how much that was.
 pub(crate) fn copy(from: &[u8], to: &mut [u8]) -> usize {
-    let length = from.len().min(to.len());
-    if let (Some(from), Some(to)) = (from.get(..length), to.get_mut(..length)) {
-        to.copy_from_slice(from);
-    }
-    length
+    // This compiles to `memcpy`. In a build for size, `copy_from_slice` keeps its panic.
+    to.iter_mut().zip(from).for_each(|(slot, byte)| *slot = *byte);
+    from.len().min(to.len())
 }
 
 /// Bytes that are written as they are, with no length.
