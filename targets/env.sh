@@ -14,11 +14,20 @@ zig_version=0.17.1
 zigbuild_version=0.24.1
 zig_home=$cache/zig-$zig_version-$zigbuild_version
 
+cargo_home=${CARGO_HOME:-$HOME/.cargo}
 rust_version=$(rustc -V | cut -d' ' -f2)
 rust_source=$(rustc --print sysroot)/lib/rustlib/src/rust/library
 [ -d "$rust_source" ] || rust_source=$cache/rust-src-$rust_version
 
 PATH=$zig_home/bin:$PATH:$cache/qemu/bin
+
+export CARGO_ZIGBUILD_CACHE_DIR="$cache/zig-cache" ZIG_GLOBAL_CACHE_DIR="$cache/zig-cache"
+
+# is_one_of WORD LIST
+is_one_of() {
+	for word in $2; do [ "$word" != "$1" ] || return 0; done
+	return 1
+}
 
 say() { echo "${0##*/}: $*" >&2; }
 

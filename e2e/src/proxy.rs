@@ -84,6 +84,13 @@ impl Proxy {
 }
 
 impl Request {
+    /// The same request with another body.
+    pub fn with_body(mut self, body: &str) -> Self {
+        self.headers.retain(|header| !header.to_lowercase().starts_with("content-length:"));
+        self.headers.push(format!("Content-Length: {}", body.len()));
+        Self { body: body.into(), ..self }
+    }
+
     /// Whether it posts a message to a queue of `direction`, which is `c2s` or `s2c`.
     pub fn posts(&self, direction: &str) -> bool {
         self.line.starts_with("POST") && self.line.contains(&format!("/{direction} "))

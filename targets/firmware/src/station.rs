@@ -12,11 +12,11 @@ use crate::storage::{Logs, MAX_SETTINGS};
 use crate::{Board, Log, Mode, StartError, Step, Storage, Trouble};
 
 /// The largest request in bytes. Control knows it, and refuses to send more. A step with its variables may take
-/// about 500 of them.
-pub const MAX_REQUEST: usize = 544;
+/// about 400 of them.
+pub const MAX_REQUEST: usize = 448;
 
 /// A message with that many bytes of records, padded; with the longest names, its preamble and signature; and sealed.
-const MAX_PADDED: usize = 640;
+const MAX_PADDED: usize = 544;
 const MAX_SPAN: usize = 307 + MAX_PADDED + 64;
 pub(crate) const MAX_SEALED: usize = 121 + 4 + MAX_SPAN + 16;
 pub(crate) const WORK: usize = MAX_SEALED + MAX_SPAN;
@@ -160,5 +160,29 @@ impl<'a, 'f, App> Station<'a, 'f, App> {
             runner.list(run, &listing);
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use seal_core::codec::Encode;
+    use seal_core::envelope::{Context, Kind, Route, sealed_len};
+    use seal_core::link::{RECORD_OVERHEAD, Request, RunId};
+    use seal_core::{Direction, token};
+
+    use super::*;
+
+    #[test]
+    fn with_the_longest_names_a_token_fits_a_request_and_a_request_fits_the_buffers() {
+        let (name, me): (Name, _) = ("n".repeat(Name::MAX).parse().unwrap(), Identity::from_bytes(&[1; 64]));
+        let (mut text, scope) = (std::string::String::new(), token::Scope::Station(&name));
+        token::issue(&me, &name, token::Role::Station, scope, token::NEVER, u64::MAX, &mut text).unwrap();
+        let request =
+            Request { id: RunId { bytes: [0; 8] }, issued: 0, expires: 0, order: Order::Token { token: &text } };
+        assert!(request.encoded_len() + RECORD_OVERHEAD <= MAX_REQUEST);
+
+        let (estate, station, direction, kind) = (name.clone(), name, Direction::ToStation, Kind::Data);
+        let route = Route { estate, station, direction, kind, seq: 0, epoch: <_>::default(), recipient: *me.public() };
+        assert_eq!(sealed_len(&Context::Link { route }, MAX_PADDED, 1 << 20), MAX_SEALED);
     }
 }

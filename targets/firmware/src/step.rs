@@ -5,6 +5,9 @@ use seal_core::link::Vars;
 
 use crate::{Ended, Log};
 
+/// `CONFIRM=yes` is one way in which an engineer confirms an action, so every step takes it.
+const CONFIRM: &str = "CONFIRM";
+
 /// A function that control may run. `App` is whatever the firmware passes to [`serve`](crate::Station::serve).
 pub struct Step<App> {
     /// What an engineer types: 1 to 64 letters, digits, dots, hyphens or underscores.
@@ -33,7 +36,7 @@ impl<App> Step<App> {
     pub(crate) fn objection(&self, vars: Vars<'_>, confirmed: bool) -> Option<&'static str> {
         if self.mode == Mode::Action && !confirmed {
             Some("the step is an action, and was not confirmed")
-        } else if vars.iter().any(|(name, _)| !self.vars.contains(&name)) {
+        } else if vars.iter().any(|(name, _)| name != CONFIRM && !self.vars.contains(&name)) {
             Some("the step does not take one of those variables")
         } else {
             None

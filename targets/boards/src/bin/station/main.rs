@@ -27,8 +27,10 @@ fn main() -> ! {
 #[inline(never)]
 fn run() -> Result<(), StartError> {
     let (mut flash, mut memory, timer) = (Flash, Memory::new(), Timer::default());
-    let mut storage = Storage::open(&mut flash, 0..Flash::SIZE)?;
-    enrol(&mut storage)?;
+    // Borrowed where they lie, since `?` would leave a second copy of each on the stack.
+    let mut storage = Storage::open(&mut flash, 0..Flash::SIZE);
+    let storage = storage.as_mut().map_err(|error| *error)?;
+    enrol(storage)?;
     let board = Board {
         transport: &mut Modem(&timer),
         clock: &timer,
@@ -36,7 +38,8 @@ fn run() -> Result<(), StartError> {
         version: env!("CARGO_PKG_VERSION"),
         architecture: board::ARCHITECTURE,
     };
-    let mut station = Station::start(board, &mut storage, &mut memory, steps::STEPS)?;
+    let mut station = Station::start(board, storage, &mut memory, steps::STEPS);
+    let station = station.as_mut().map_err(|error| *error)?;
     eprintln!("station: started as {}", station.fingerprint());
 
     let mut pump = steps::Pump::default();
