@@ -227,3 +227,51 @@ pub fn fault(error: io::Error) -> Fault {
         _ => Fault::Failed,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn push(spool: &mut Spool, body: &[u8]) -> Mark {
+        let end = spool.end().after(&Raw(body));
+        spool.append(&(body, end.chain), end).map(|()| end).unwrap()
+    }
+
+    fn held(spool: &Spool) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        spool.read(spool.base().position, spool.backlog() as usize, &mut |part: &[u8]| bytes.extend(part)).unwrap();
+        bytes
+    }
+
+    #[test]
+    fn records_survive_a_restart_across_reused_segments_whose_old_contents_are_not_read() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut spool = Spool::open(directory.path(), u64::MAX).unwrap();
+        let mut marks = Vec::new();
+        for number in 0..120_u8 {
+            // Records of 64 KiB in all, so that a reused segment has an old one starting at every new end.
+            marks.push(push(&mut spool, &vec![number; (64 << 10) - 12]));
+            spool.release(marks[usize::from(number).saturating_sub(20)]);
+            let reopened = (number % 7 == 0).then(|| Spool::open(directory.path(), u64::MAX).unwrap());
+            if let Some(reopened) = reopened {
+                assert_eq!((reopened.base(), reopened.end(), held(&reopened)), (spool.base(), spool.end(), held(&spool)));
+                spool = reopened;
+            }
+        }
+        spool.release(spool.end());
+        assert_eq!(spool.segments.len(), RESERVE);
+    }
+
+    #[test]
+    fn a_torn_record_ends_the_outbox_and_a_lost_base_gives_everything_up() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut spool = Spool::open(directory.path(), u64::MAX).unwrap();
+        let (whole, torn) = (push(&mut spool, b"whole"), push(&mut spool, b"torn"));
+        File::options().write(true).open(spool.path(0)).unwrap().write_all_at(b"T", whole.position + 4).unwrap();
+        assert_eq!(Spool::open(directory.path(), u64::MAX).unwrap().end(), whole);
+
+        ["base.a", "base.b"].iter().for_each(|copy| fs::write(directory.path().join(copy), "").unwrap());
+        let fresh = Spool::open(directory.path(), u64::MAX).unwrap();
+        assert!(fresh.base().position > torn.position && fresh.backlog() == 0);
+    }
+}
