@@ -82,7 +82,9 @@ fn the_commands_in_the_manual_do_what_it_shows() {
 #[test]
 fn every_test_that_the_security_claims_name_exists() {
     let is_source = |path: &std::path::PathBuf| path.extension().is_some_and(|extension| extension == "rs");
-    let files = ["e2e", "relay-tiny", "seal-bin", "seal-core"].iter().flat_map(|name| e2e::files_under(&repository().join(name)));
+    let files = ["e2e", "relay-tiny", "seal-bin", "seal-core"]
+        .iter()
+        .flat_map(|name| e2e::files_under(&repository().join(name)));
     let source: String = files.filter(is_source).map(|file| fs::read_to_string(file).unwrap()).collect();
     let page = fs::read_to_string(repository().join("docs/security.md")).unwrap();
     let names: Vec<&str> = page.split('`').skip(1).step_by(2).filter(|word| word.matches('_').count() > 3).collect();
@@ -96,7 +98,10 @@ fn the_demonstration_runs_a_step_and_leaves_nothing_behind() {
     let scratch = world.path("scratch");
     fs::create_dir(&scratch).unwrap();
     let mut demo = world.command(&repository().join("scripts/demo"));
-    let shown = Process::spawn(demo.env("HELIOGRAPH_BIN", world.programs.control.parent().unwrap()).env("TMPDIR", &scratch)).finish().ok();
+    let shown =
+        Process::spawn(demo.env("HELIOGRAPH_BIN", world.programs.control.parent().unwrap()).env("TMPDIR", &scratch))
+            .finish()
+            .ok();
     assert!(shown.contains("| == kernel") || shown.contains("| host: "), "{shown}");
     assert!(shown.contains("\"post\""), "{shown}");
     assert_eq!(fs::read_dir(scratch).unwrap().count(), 0);

@@ -60,7 +60,8 @@ pub const SEND: Verb = Verb {
     about: "Queue a step at the relay, print its id and return.",
     flags: &[ESTATE, STATIONS, ALL, CONFIRM, SCRIPT, TIMEOUT, EXPIRES, JSON],
     example: "heliograph send -s web-01 capture --timeout 1h",
-    run: send,
+    // No step has an exit code yet, so a refusal is an ordinary failure.
+    run: |args| send(args).map_err(|failure| if failure.code > 2 { failure.code(1) } else { failure }),
 };
 
 pub const WATCH: Verb = Verb {

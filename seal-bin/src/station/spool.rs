@@ -254,7 +254,10 @@ mod tests {
             spool.release(marks[usize::from(number).saturating_sub(20)]);
             let reopened = (number % 7 == 0).then(|| Spool::open(directory.path(), u64::MAX).unwrap());
             if let Some(reopened) = reopened {
-                assert_eq!((reopened.base(), reopened.end(), held(&reopened)), (spool.base(), spool.end(), held(&spool)));
+                assert_eq!(
+                    (reopened.base(), reopened.end(), held(&reopened)),
+                    (spool.base(), spool.end(), held(&spool))
+                );
                 spool = reopened;
             }
         }
