@@ -30,9 +30,7 @@ pub fn run(file: Option<PathBuf>) -> Result<(), Failure> {
         report(panic);
         std::process::abort();
     }));
-    if getrlimit(Resource::As).current.is_some() {
-        use_one_heap();
-    }
+    use_few_heaps();
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
     // SIGXFSZ is caught so that a file size limit fails the write and not the process.
@@ -43,13 +41,14 @@ pub fn run(file: Option<PathBuf>) -> Result<(), Failure> {
     result
 }
 
-/// glibc reserves 64 MiB of address space for each thread's heap, which is too much under `ulimit -v`.
-fn use_one_heap() {
+/// Each of glibc's heaps for threads wastes about 150 KiB and reserves 64 MiB of address space.
+/// With four, the threads seldom wait for each other.
+fn use_few_heaps() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code, reason = "only the C library can be told")]
     // SAFETY: mallopt takes two integers, and no other thread exists yet.
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_ARENA_MAX, if getrlimit(Resource::As).current.is_some() { 1 } else { 4 });
     }
 }
 

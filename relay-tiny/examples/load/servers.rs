@@ -36,11 +36,11 @@ pub struct Server {
 }
 
 enum Process {
-    /// With signed grants for the two roles, as in real use.
+    /// With signed grants, and one for each station, as in real use.
     Relay {
         relay: Box<Relay>,
         control: String,
-        station: String,
+        signer: Box<Identity>,
     },
     Peer {
         child: Child,
@@ -58,13 +58,13 @@ impl Setup {
         if kind == Kind::Relay {
             let signer = Identity::generate(&mut UnwrapErr(getrandom::SysRng));
             let relay = Box::new(Relay::start_in(directory, &[("ESTATES", &format!("e:{}", signer.public()))]));
-            let [control, station] = [Role::Control, Role::Station].map(|role| {
-                let mut text = String::new();
-                token::issue(&signer, &"e".parse().unwrap(), role, Scope::Estate, token::NEVER, 0, &mut text).unwrap();
-                text
-            });
+            let control = grant(&signer, Role::Control, Scope::Estate);
             let payload = document(1, &Random(1).bytes(1024));
-            return Server { address: relay.address, process: Process::Relay { relay, control, station }, payload };
+            return Server {
+                address: relay.address,
+                process: Process::Relay { relay, control, signer: Box::new(signer) },
+                payload,
+            };
         }
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let (mut command, text) = match kind {
@@ -94,7 +94,10 @@ impl Server {
     /// A request that waits for the next post.
     pub fn poll(&self, queue: &str) -> Vec<u8> {
         match &self.process {
-            Process::Relay { station, .. } => head("GET", &format!("/v1/e/{queue}/c2s"), station, ""),
+            Process::Relay { signer, .. } => {
+                let token = grant(signer, Role::Station, Scope::Station(&queue.parse().unwrap()));
+                head("GET", &format!("/v1/e/{queue}/c2s"), &token, "")
+            }
             Process::Peer { .. } => head("GET", &format!("/{queue}/json"), "", ""),
         }
     }
@@ -124,6 +127,12 @@ impl Drop for Process {
             let _ = child.wait();
         }
     }
+}
+
+fn grant(signer: &Identity, role: Role, scope: Scope<'_>) -> String {
+    let mut text = String::new();
+    token::issue(signer, &"e".parse().unwrap(), role, scope, token::NEVER, u64::MAX, &mut text).unwrap();
+    text
 }
 
 /// As durable as the relay: SQLite syncs each message before the answer.

@@ -161,8 +161,8 @@ impl Scanner {
 
 /// How many bytes at the start are base64 digits.
 fn alphabet_run(bytes: &[u8]) -> usize {
-    let is_clean = |block: &&[u8; 128]| base64_simd::STANDARD_NO_PAD.check(&block[..]).is_ok();
-    let clean = bytes.as_chunks().0.iter().take_while(is_clean).count() * 128;
+    let is_clean = |block: &&[u8; 512]| base64_simd::STANDARD_NO_PAD.check(&block[..]).is_ok();
+    let clean = bytes.as_chunks().0.iter().take_while(is_clean).count() * 512;
     clean + bytes[clean..].iter().take_while(|&&byte| is_alphabet(byte)).count()
 }
 

@@ -63,7 +63,8 @@ enum Phase<U> {
 pub struct Request<U> {
     pub head: Box<str>,
     pub body: Vec<u8>,
-    pub upload: Option<U>,
+    /// Boxed to keep held polls small.
+    pub upload: Option<Box<U>>,
     pub arrived: Instant,
     pub slow: bool,
     pub head_only: bool,
@@ -254,7 +255,7 @@ impl<U: Upload> Connection<U> {
         let request = Box::new(Request {
             head: head.rewritten(),
             body: Vec::new(),
-            upload: admission.upload,
+            upload: admission.upload.map(Box::new),
             arrived: context.now,
             slow: admission.slow,
             head_only: head.method == "HEAD",

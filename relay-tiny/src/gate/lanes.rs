@@ -117,7 +117,13 @@ impl<U> Lanes<U> {
         let lane = &mut self.lanes[index];
         lane.serving = Some(Serving { id, slow: request.slow, head_only: request.head_only });
         self.slow += usize::from(request.slow);
-        let call = Call { origin, arrived: request.arrived, may_hold, upload: request.upload.take(), id };
+        let call = Call {
+            origin,
+            arrived: request.arrived,
+            may_hold,
+            upload: request.upload.take().map(|upload| *upload),
+            id,
+        };
         lock(&lane.beside).call = Some(call);
         let mut text = Vec::with_capacity(request.head.len() + request.body.len() + 64);
         write!(text, "{}Lane: {index}\r\nContent-Length: {}\r\n\r\n", request.head, request.body.len())?;

@@ -1,6 +1,6 @@
 //! Every queue in memory: its messages in order, who has leased them and who waits for more.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -26,6 +26,8 @@ pub struct Read {
 
 pub struct Index {
     queues: HashMap<Arc<QueueName>, Queue>,
+    /// By queue and ticket. Most polls wait on an empty queue, which then takes no memory of its own.
+    waiters: BTreeMap<(Arc<QueueName>, u64), Wake>,
     /// The leases that can be acknowledged, by serial number and by their end.
     leases: HashMap<u64, (Instant, Arc<QueueName>)>,
     lease_ends: BTreeSet<(Instant, u64)>,
@@ -40,8 +42,6 @@ pub struct Index {
 struct Queue {
     entries: VecDeque<Entry>,
     reserved: usize,
-    /// In the order of their tickets.
-    waiters: VecDeque<(u64, Wake)>,
 }
 
 struct Entry {
@@ -55,23 +55,21 @@ impl Queue {
     fn depth(&self) -> usize {
         self.entries.len() + self.reserved
     }
-
-    /// One waiter is enough: when it is done with the queue, it wakes the next if anything is left.
-    fn wake_one(&mut self) {
-        let has_unleased = || self.entries.iter().rev().any(|entry| entry.lease == UNLEASED);
-        if !self.waiters.is_empty()
-            && has_unleased()
-            && let Some((_, wake)) = self.waiters.pop_front()
-        {
-            wake();
-        }
-    }
 }
 
 impl Index {
     pub fn new(limits: Limits, journal: mpsc::Sender<Job>) -> Self {
-        let (queues, leases, lease_ends) = Default::default();
-        Self { queues, leases, lease_ends, alarm: Instant::now(), quota: Quota::new(limits), tickets: 0, journal }
+        let (queues, waiters, leases, lease_ends) = Default::default();
+        Self {
+            queues,
+            waiters,
+            leases,
+            lease_ends,
+            alarm: Instant::now(),
+            quota: Quota::new(limits),
+            tickets: 0,
+            journal,
+        }
     }
 
     pub fn reserve(&mut self, name: &Arc<QueueName>, bytes: u64, free: u64) -> Result<(), Refusal> {
@@ -99,11 +97,11 @@ impl Index {
     }
 
     /// Turns a reservation of `bytes` into a message.
-    pub fn insert(&mut self, name: &QueueName, message: Message, bytes: u64) {
+    pub fn insert(&mut self, name: &Arc<QueueName>, message: Message, bytes: u64) {
         let queue = self.queues.get_mut(name).expect("a reservation keeps its queue");
         queue.reserved -= 1;
         queue.entries.push_back(Entry { message, bytes, lease: UNLEASED });
-        queue.wake_one();
+        self.wake_one(name);
         metrics::MESSAGES.add(1);
     }
 
@@ -147,33 +145,25 @@ impl Index {
     }
 
     /// Shows a lease's messages again, in their old places.
-    pub fn release(&mut self, name: &QueueName, lease: u64) {
+    pub fn release(&mut self, name: &Arc<QueueName>, lease: u64) {
         self.end_lease(lease);
         if let Some(queue) = self.queues.get_mut(name) {
             queue.entries.iter_mut().filter(|entry| entry.lease == lease).for_each(|entry| entry.lease = UNLEASED);
-            queue.wake_one();
+            self.wake_one(name);
         }
     }
 
     pub fn wait(&mut self, name: &Arc<QueueName>, wake: Wake) -> u64 {
-        let waiters = &mut self.queues.entry(name.clone()).or_default().waiters;
         self.tickets += 1;
-        if waiters.is_empty() {
-            waiters.reserve_exact(1);
-        }
-        waiters.push_back((self.tickets, wake));
+        self.waiters.insert((name.clone(), self.tickets), wake);
         metrics::HELD_POLLS.add(1);
         self.tickets
     }
 
-    pub fn stop_waiting(&mut self, name: &QueueName, ticket: u64) {
+    pub fn stop_waiting(&mut self, name: &Arc<QueueName>, ticket: u64) {
         metrics::HELD_POLLS.subtract(1);
-        if let Some(queue) = self.queues.get_mut(name) {
-            match queue.waiters.binary_search_by_key(&ticket, |waiter| waiter.0) {
-                Ok(place) => drop(queue.waiters.remove(place)),
-                Err(_) => queue.wake_one(),
-            }
-            self.forget_if_unused(name);
+        if self.waiters.remove(&(name.clone(), ticket)).is_none() {
+            self.wake_one(name);
         }
     }
 
@@ -219,14 +209,21 @@ impl Index {
             }
             !goes
         });
-        if queue.entries.is_empty() {
-            queue.entries.shrink_to_fit();
-        }
         self.forget_if_unused(name);
         let count = removed.len();
         metrics::MESSAGES.subtract(count);
         let _ = self.journal.send(Job::Remove(removed));
         count
+    }
+
+    /// One waiter is enough: when it is done with the queue, it wakes the next if anything is left.
+    fn wake_one(&mut self, name: &Arc<QueueName>) {
+        let has_unleased = |queue: &Queue| queue.entries.iter().rev().any(|entry| entry.lease == UNLEASED);
+        let first = self.waiters.range((name.clone(), 0)..).next().map(|(key, _)| key.clone());
+        let first = first.filter(|key| key.0 == *name && self.queues.get(name).is_some_and(has_unleased));
+        if let Some(wake) = first.and_then(|key| self.waiters.remove(&key)) {
+            wake();
+        }
     }
 
     fn end_lease(&mut self, lease: u64) {
@@ -236,7 +233,7 @@ impl Index {
     }
 
     fn forget_if_unused(&mut self, name: &QueueName) {
-        if self.queues.get(name).is_some_and(|queue| queue.depth() == 0 && queue.waiters.is_empty()) {
+        if self.queues.get(name).is_some_and(|queue| queue.depth() == 0) {
             self.queues.remove(name);
         }
     }

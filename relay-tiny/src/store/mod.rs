@@ -46,7 +46,7 @@ pub struct Store {
     serial: AtomicU64,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueName {
     pub estate: Box<str>,
     pub station: Box<str>,

@@ -60,8 +60,8 @@ fn the_scanner_agrees_with_serde_json_however_a_post_is_damaged_or_split() {
 
 #[test]
 fn the_scanner_takes_exactly_the_base64_alphabet_at_every_place_in_a_block() {
-    for (byte, at) in (0..=255_u8).flat_map(|byte| [0, 63, 127, 129].map(|at| (byte, at))) {
-        let mut text = [b'A'; 136];
+    for (byte, at) in (0..=255_u8).flat_map(|byte| [0, 63, 511, 513].map(|at| (byte, at))) {
+        let mut text = [b'A'; 520];
         text[at] = byte;
         let document = [br#"{"seq":1,"body":""#, &text[..], br#""}"#].concat();
         assert_eq!(scan(&document, 4096).is_some(), byte.is_ascii_alphanumeric() || b"+/".contains(&byte));
