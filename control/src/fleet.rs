@@ -167,7 +167,7 @@ impl Campaign<'_> {
             );
         }
         if self.as_json {
-            return cli::print(format_args!("{}\n", serde_json::Value::from(entries)));
+            return cli::print_json(&entries);
         }
         let heading = ["GROUP", "COUNT", "RESULT", "STATIONS"].map(String::from).to_vec();
         let rows = groups.iter().zip(1..).map(|((state, names), number): (_, u32)| {

@@ -1,8 +1,8 @@
 //! Carries one link's messages between its state on disk and the relay.
 
 use std::fs;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use seal_bin::relay::{LeaseLength, Trouble, post_body};
@@ -30,6 +30,8 @@ pub struct Mailbox {
     pub station: Name,
     token: String,
     has_confirmed: Arc<AtomicBool>,
+    /// Passed from poll to poll, since each has a thread of its own and would otherwise leave one in every heap.
+    spare_buffer: Arc<Mutex<Option<Vec<u8>>>>,
 }
 
 /// Why an exchange failed: something that may pass, or something that will not.
@@ -59,7 +61,13 @@ impl Mailbox {
     pub fn new(estate: &Arc<Estate>, station: &Name) -> Result<Self> {
         let peer = Peer::load(estate, station)?;
         let token = peer.token.filter(|_| peer.member).unwrap_or_else(|| estate.own_token());
-        Ok(Self { estate: estate.clone(), station: station.clone(), token, has_confirmed: Arc::default() })
+        Ok(Self {
+            estate: estate.clone(),
+            station: station.clone(),
+            token,
+            has_confirmed: Arc::default(),
+            spare_buffer: Arc::default(),
+        })
     }
 
     pub fn lock(&self) -> Result<Link> {
@@ -74,14 +82,11 @@ impl Mailbox {
     pub fn collect(&self, hold: bool, lease: &LeaseLength, tell: &mut dyn FnMut(News)) -> Result<usize, Problem> {
         let queue = self.replies()?;
         let url = format!("{queue}?{lease}&limit={BATCH}{}", if hold { "" } else { "&wait=0" });
-        let (mut span, mut count, mut failure) = (Vec::new(), 0, None);
-        let lease = self.read(&url, &mut |delivery| {
-            if let Delivery::Message { body, .. } = delivery {
-                span.resize(span.len().max(body.len()), 0);
-            }
+        let (mut count, mut failure) = (0, None);
+        let lease = self.read(&url, &mut |delivery, span| {
             count += 1;
             if failure.is_none() {
-                failure = self.take(delivery, &mut span).map(&mut *tell).err();
+                failure = self.take(delivery, span).map(&mut *tell).err();
             }
         });
         failure.map_or(Ok(()), Err)?;
@@ -96,12 +101,10 @@ impl Mailbox {
 
     /// Looks at what is waiting, and leaves it there. Returns why any of it would be refused.
     pub fn peek(&self) -> Result<Option<Failure>, Problem> {
-        let (peer, mut span, mut finding) =
-            (Peer::load(&self.estate, &self.station)?, vec![0; MAX_SPAN + OVERHEAD], None);
-        let mut look = |delivery: Delivery<'_>| {
+        let (peer, mut finding) = (Peer::load(&self.estate, &self.station)?, None);
+        let mut look = |delivery: Delivery<'_>, span: &mut [u8]| {
             if let Delivery::Message { seq, body } = delivery {
-                finding =
-                    self.open(&peer, seq, body, &mut span).err().and_then(|refusal| self.diagnose(&peer, refusal));
+                finding = self.open(&peer, seq, body, span).err().and_then(|refusal| self.diagnose(&peer, refusal));
             }
         };
         self.read(&format!("{}?wait=0&lease=1ms&limit=4", self.replies()?), &mut look).map_err(Problem::Relay)?;
@@ -164,16 +167,24 @@ impl Mailbox {
         self.estate.http.post(&queue, &self.token, body, 202)
     }
 
-    fn read(&self, url: &str, deliver: &mut dyn FnMut(Delivery<'_>)) -> Result<Option<framing::Lease>, Trouble> {
+    /// Gives `deliver` each element of the answer, with a buffer to open it into.
+    fn read(
+        &self,
+        url: &str,
+        deliver: &mut dyn FnMut(Delivery<'_>, &mut [u8]),
+    ) -> Result<Option<framing::Lease>, Trouble> {
+        const TEXT: usize = framing::buffer_for(MAX_SEALED);
+        let mut buffer =
+            self.spare_buffer.lock().unwrap().take().unwrap_or_else(|| vec![0; TEXT + MAX_SPAN + OVERHEAD]);
+        let (text, span) = buffer.split_at_mut(TEXT);
         let began = Instant::now();
         let answer = self.estate.http.get(url, Some(&self.token), |body| {
-            framing::read_answer(body, &mut vec![0; framing::buffer_for(MAX_SEALED)], deliver).map_err(|error| {
-                match error {
-                    framing::Error::Malformed => Trouble::Impostor(200),
-                    framing::Error::Io(_) | framing::Error::Cut => Trouble::ReplyCut,
-                }
+            framing::read_answer(body, text, &mut |delivery| deliver(delivery, span)).map_err(|error| match error {
+                framing::Error::Malformed => Trouble::Impostor(200),
+                framing::Error::Io(_) | framing::Error::Cut => Trouble::ReplyCut,
             })
         });
+        *self.spare_buffer.lock().unwrap() = Some(buffer);
         answer.map_err(|trouble| trouble.after(began.elapsed()))
     }
 

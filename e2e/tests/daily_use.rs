@@ -187,12 +187,28 @@ fn verbs(help: &str) -> Vec<&str> {
 #[test]
 fn every_verb_has_help_with_an_example_and_is_in_the_man_page_and_the_completions() {
     let world = World::new();
+    let programs = world.programs.control.parent().unwrap();
+    Process::spawn(world.command(&e2e::repository().join("scripts/manuals")).arg(programs).arg("manual")).finish().ok();
+    for (name, words) in
+        [("station", &["enrol", "check", "--allow-actions", "--run-as"][..]), ("relay", &["health", "--config"])]
+    {
+        for file in [
+            "man/heliograph-N.1",
+            "completions/heliograph-N.bash",
+            "completions/_heliograph-N",
+            "completions/heliograph-N.fish",
+        ] {
+            let text =
+                fs::read_to_string(world.path("manual").join(file.replace('N', name))).unwrap().replace("\\-", "-");
+            assert!(words.iter().all(|word| text.contains(word)), "{file} of {name}: {text}");
+        }
+    }
     for program in [&world.programs.control, &world.programs.seal] {
         let name = program.file_name().unwrap().to_str().unwrap();
         let run = |program: &std::path::Path, arguments: &[&str]| {
             Process::spawn(world.command(program).args(arguments)).finish()
         };
-        run(program, &["manual", "manual"]).ok();
+
         let page = fs::read_to_string(world.path(&format!("manual/man/{name}.1"))).unwrap().replace("\\-", "-");
         let completers = [
             (

@@ -54,12 +54,12 @@ impl Checks {
                 failure.to_string().replace('\n', &format!("\n{:1$}", "", width + 6))
             ),
         };
-        let text = if as_json {
-            format!("{}\n", self.0.iter().map(entry).collect::<Value>())
+        let printed = if as_json {
+            cli::print_json(&self.0.iter().map(entry).collect::<Value>())
         } else {
-            self.0.iter().map(line).collect()
+            cli::print(self.0.iter().map(line).collect::<String>())
         };
-        cli::print(text).map(|_| self.0.iter().any(|(_, finding)| finding.is_err()).into())
+        printed.map(|_| self.0.iter().any(|(_, finding)| finding.is_err()).into())
     }
 }
 

@@ -139,7 +139,13 @@ impl Index {
     /// The run that `prefix` names, or the newest if there is no prefix.
     pub fn find(estate: &Estate, station: Option<&Name>, prefix: Option<&str>) -> Result<(Name, RunId)> {
         let (index, wanted) = (Self::load(estate)?, prefix.unwrap_or_default().trim().to_ascii_lowercase());
-        let mut found = index.runs(estate, station, &wanted).rev().map(|(shelf, id)| (shelf.station, id));
+        // A station can speak of runs that nobody sent, and must not choose which counts as the last.
+        let was_sent = |(shelf, id): &(Shelf, RunId)| shelf.existing(*id).is_ok_and(|record| !record.step.is_empty());
+        let mut found = index
+            .runs(estate, station, &wanted)
+            .rev()
+            .filter(|run| prefix.is_some() || was_sent(run))
+            .map(|(shelf, id)| (shelf.station, id));
         // Orders such as `stop` are not listed, but their whole id finds them.
         let unlisted = || {
             let id = RunId::parse(&wanted)?;
@@ -158,7 +164,8 @@ impl Index {
             (None, Some(prefix)) => {
                 Err(Failure::new(format_args!("no run starts with {prefix}")).next("`heliograph logs` lists them"))
             }
-            (None, None) => Err(Failure::new("nothing has been run yet").next("heliograph run env")),
+            (None, None) => Err(Failure::new("nothing has been sent from here yet")
+                .next("`heliograph run env` runs a step, and `heliograph logs` lists any logs")),
         }
     }
 

@@ -12,7 +12,7 @@ mod trust;
 use std::sync::Arc;
 use std::time::Duration;
 
-use seal_bin::cli::{Args, Flag, Program, Verb, parse_duration, print};
+use seal_bin::cli::{Args, Flag, Program, Verb, parse_duration, print_json};
 use seal_bin::{Failure, Result, signals};
 use seal_core::Name;
 
@@ -77,14 +77,6 @@ fn named_station(estate: &Estate, args: &Args) -> Result<Option<Name>> {
 
 fn wait(args: &Args) -> Result<Duration> {
     Ok(args.parsed("wait", parse_duration)?.unwrap_or(Duration::from_secs(30)))
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<u8> {
-    // JSON leaves some characters raw that a terminal would obey. They can stand only inside strings.
-    let text = serde_json::to_string(value).map_err(Failure::new)?;
-    let escape =
-        |c: char| if seal_bin::failure::steers_terminal(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
-    print(text.chars().map(escape).collect::<String>() + "\n")
 }
 
 /// Calls `handle` at each Ctrl-C. SIGTERM only leaves, as a closed laptop would, and the step goes on.

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 pub use args::{Args, parse_duration, parse_size};
 
-use crate::failure::say;
+use crate::failure::{say, steers_terminal};
 use crate::{Failure, Result};
 
 /// A program and its verbs.
@@ -140,6 +140,14 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
 pub fn print(text: impl std::fmt::Display) -> Result<u8> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()).map_err(stdout_failed).map(|()| 0)
+}
+
+/// Writes `value` to stdout as one line of JSON.
+pub fn print_json(value: &impl serde::Serialize) -> Result<u8> {
+    // JSON leaves some characters raw that a terminal would obey. They can stand only inside strings.
+    let text = serde_json::to_string(value).map_err(Failure::new)?;
+    let escape = |c: char| if steers_terminal(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+    print(text.chars().map(escape).collect::<String>() + "\n")
 }
 
 /// A reader that has gone, as `head` does, needs no message.
