@@ -37,7 +37,7 @@ pub struct Estate {
 
 impl Estate {
     /// Creates an estate, or gives an existing one a new relay or token. Its key is never replaced.
-    pub fn init(name: &Name, url: &RelayUrl, token: Option<&str>) -> Result<Arc<Self>> {
+    pub fn init(name: &Name, url: &RelayUrl, token: Option<&str>, imported: Option<&Identity>) -> Result<Arc<Self>> {
         let directory = settings_root()?.join(name.as_str());
         let (path, key) = (directory.join(SETTINGS), directory.join(KEY));
         let mut settings = load_versioned(&path)?;
@@ -46,7 +46,7 @@ impl Estate {
             settings.set("RELAY_TOKEN", Some(check_token(token)?));
         }
         if !key.exists() {
-            keys::generate(&key)?;
+            imported.map_or_else(|| keys::generate(&key).map(drop), |identity| keys::save(identity, &key))?;
         }
         save_versioned(&path, settings)?;
         Self::open(Some(name.as_str()))
@@ -183,13 +183,17 @@ fn settings_root() -> Result<PathBuf> {
 }
 
 fn root(xdg_variable: &str, under_home: &str) -> Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let xdg = || {
-        variable(xdg_variable)
-            .filter(|path| path.is_absolute())
-            .or_else(|| Some(std::env::home_dir()?.join(under_home)))
-    };
-    variable("HELIOGRAPH_HOME")
-        .or_else(|| Some(xdg()?.join("heliograph")))
+    path_variable("HELIOGRAPH_HOME")
+        .or_else(|| xdg_root(xdg_variable, under_home))
         .ok_or_else(|| Failure::misuse("there is no home directory").next("set HELIOGRAPH_HOME"))
+}
+
+/// Our directory under one of XDG's, whatever `HELIOGRAPH_HOME` says.
+pub fn xdg_root(xdg_variable: &str, under_home: &str) -> Option<PathBuf> {
+    let chosen = path_variable(xdg_variable).filter(|path| path.is_absolute());
+    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(under_home)))?.join("heliograph"))
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

@@ -18,6 +18,7 @@ use crate::estate::Estate;
 use crate::link::{Link, State, now};
 use crate::logs::{Record, Shelf};
 use crate::peer::Peer;
+use crate::stock;
 
 /// A span of firmware's smallest frames, with their heads and tags.
 const MAX_SEALED: usize = MAX_SPAN + MAX_SPAN / 16;
@@ -28,6 +29,8 @@ const BATCH: usize = 16;
 pub struct Mailbox {
     pub estate: Arc<Estate>,
     pub station: Name,
+    /// Whether the station is pinned as v1.
+    pub is_stock: bool,
     token: String,
     has_confirmed: Arc<AtomicBool>,
     /// Passed from poll to poll, since each has a thread of its own and would otherwise leave one in every heap.
@@ -60,10 +63,11 @@ pub enum News {
 impl Mailbox {
     pub fn new(estate: &Arc<Estate>, station: &Name) -> Result<Self> {
         let peer = Peer::load(estate, station)?;
-        let token = peer.token.filter(|_| peer.member).unwrap_or_else(|| estate.own_token());
+        let token = peer.token.filter(|_| peer.member).or(peer.control_token).unwrap_or_else(|| estate.own_token());
         Ok(Self {
             estate: estate.clone(),
             station: station.clone(),
+            is_stock: peer.is_stock,
             token,
             has_confirmed: Arc::default(),
             spare_buffer: Arc::default(),
@@ -96,6 +100,9 @@ impl Mailbox {
                 .post(&format!("{queue}/ack"), &self.token, &framing::acknowledgement(&lease).concat(), 200)
                 .map_err(Problem::Relay)?;
         }
+        if self.is_stock {
+            stock::file_due(self, &self.lock()?)?;
+        }
         Ok(count)
     }
 
@@ -114,7 +121,7 @@ impl Mailbox {
     /// Posts whatever is due, taking over a lock that the caller holds so that no other command posts it first.
     pub fn post_due(&self, mut link: Link, retry_in: &mut dyn FnMut(&Trouble) -> Duration) -> Result<(), Problem> {
         loop {
-            let Some(key) = link.peer.key.filter(|_| !link.peer.revoked) else { return Ok(()) };
+            let Some(key) = link.peer.key.filter(|_| !link.peer.revoked && !link.peer.is_stock) else { return Ok(()) };
             let Some(message) = link.control.transmit(&mut link.desk, now())? else { return Ok(()) };
             let body = post_body(
                 &message,
@@ -162,7 +169,7 @@ impl Mailbox {
         Ok(self.estate.url.queue(&self.estate.place(&self.station), tag, Direction::ToControl))
     }
 
-    fn post(&self, body: &[u8]) -> Result<(), Trouble> {
+    pub fn post(&self, body: &[u8]) -> Result<(), Trouble> {
         let queue = self.estate.url.queue(&self.estate.place(&self.station), None, Direction::ToStation);
         self.estate.http.post(&queue, &self.token, body, 202)
     }
@@ -173,10 +180,10 @@ impl Mailbox {
         url: &str,
         deliver: &mut dyn FnMut(Delivery<'_>, &mut [u8]),
     ) -> Result<Option<framing::Lease>, Trouble> {
-        const TEXT: usize = framing::buffer_for(MAX_SEALED);
+        let room = framing::buffer_for(if self.is_stock { stock::MAX_SEALED } else { MAX_SEALED });
         let mut buffer =
-            self.spare_buffer.lock().unwrap().take().unwrap_or_else(|| vec![0; TEXT + MAX_SPAN + OVERHEAD]);
-        let (text, span) = buffer.split_at_mut(TEXT);
+            self.spare_buffer.lock().unwrap().take().unwrap_or_else(|| vec![0; room + MAX_SPAN + OVERHEAD]);
+        let (text, span) = buffer.split_at_mut(room);
         let began = Instant::now();
         let answer = self.estate.http.get(url, Some(&self.token), |body| {
             framing::read_answer(body, text, &mut |delivery| deliver(delivery, span)).map_err(|error| match error {
@@ -203,6 +210,7 @@ impl Mailbox {
     fn take(&self, delivery: Delivery<'_>, span: &mut [u8]) -> Result<News> {
         let mut link = self.lock()?;
         let mut news = match delivery {
+            Delivery::Message { seq, body } if link.peer.is_stock => stock::receive(self, &link, seq, body)?,
             Delivery::Message { seq, body } => self.receive(&mut link, seq, body, span)?,
             Delivery::Rubbish => News::Rubbish(None),
         };

@@ -7,6 +7,7 @@
 //! | `mailbox`, `http` | carrying that link's messages to and from the relay |
 //! | `session`, `fleet` | waiting for answers, from one station or many |
 //! | `logs` | the logs that have come back |
+//! | `stock` | stock heliograph's stations, which speak v1 |
 
 mod estate;
 mod fleet;
@@ -17,6 +18,7 @@ mod mailbox;
 mod peer;
 mod screen;
 mod session;
+mod stock;
 mod verbs;
 
 fn main() -> std::process::ExitCode {

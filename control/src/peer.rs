@@ -29,6 +29,10 @@ pub struct Peer {
     pub token: Option<String>,
     /// Counts its grants, so that each can be revoked alone.
     pub serial: u64,
+    /// Whether it is one of stock heliograph's, and so is spoken to in v1.
+    pub is_stock: bool,
+    /// Our own token for it, if an import brought one that is not the estate's.
+    pub control_token: Option<String>,
     /// Settings that other code owns, kept as they are.
     pub other: Settings,
 }
@@ -47,6 +51,8 @@ impl Peer {
             member: parsed(&other, "MEMBER", &path)?.unwrap_or(false),
             token: parsed(&other, "TOKEN", &path)?,
             serial: parsed(&other, "SERIAL", &path)?.unwrap_or(0),
+            is_stock: parsed(&other, "V1", &path)?.unwrap_or(false),
+            control_token: parsed(&other, "CONTROL_TOKEN", &path)?,
             other,
         })
     }
@@ -62,6 +68,8 @@ impl Peer {
         settings.set("MEMBER", self.member.then_some(true));
         settings.set("TOKEN", self.token.as_ref());
         settings.set("SERIAL", Some(self.serial));
+        settings.set("V1", self.is_stock.then_some(true));
+        settings.set("CONTROL_TOKEN", self.control_token.as_ref());
         save_versioned(&estate.peer_path(station), settings)
     }
 

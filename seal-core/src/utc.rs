@@ -28,10 +28,25 @@ impl Utc {
         Self(text.as_bytes().try_into().unwrap_or_default())
     }
 
+    /// Seconds since the start of 1970, or 0 for an earlier time.
+    pub fn to_unix(&self) -> u64 {
+        let [year, month, day, hour, minute, second] = numbers(self.as_str());
+        let months = (1970..=year).flat_map(|year| (1..=12).map(move |month| (year, month)));
+        let days: u64 = months.take_while(|&past| past < (year, month)).map(|(year, month)| days_in(year, month)).sum();
+        let parts = [(1, day.saturating_sub(1)), (24, hour), (60, minute), (60, second)];
+        let total = parts.iter().fold(days, |sum, &(scale, part)| sum.saturating_mul(scale).saturating_add(part));
+        if year < 1970 { 0 } else { total }
+    }
+
     /// The time as text.
     pub fn as_str(&self) -> &str {
         core::str::from_utf8(&self.0).unwrap_or_default()
     }
+}
+
+fn numbers(text: &str) -> [u64; 6] {
+    [0..4, 5..7, 8..10, 11..13, 14..16, 17..19]
+        .map(|at| text.get(at).and_then(|digits| digits.parse().ok()).unwrap_or(0))
 }
 
 fn days_in(year: u64, month: u64) -> u64 {
@@ -48,13 +63,13 @@ impl FromStr for Utc {
 
     fn from_str(text: &str) -> Result<Self, UtcError> {
         let shape = text.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
-        let number = |from, to| text.get(from..to).and_then(|digits| digits.parse::<u64>().ok()).unwrap_or(u64::MAX);
+        let [year, month, day, hour, minute, second] = numbers(text);
         let real = shape.eq(*b"0000-00-00T00:00:00Z")
-            && (1..=12).contains(&number(5, 7))
-            && (1..=days_in(number(0, 4), number(5, 7))).contains(&number(8, 10))
-            && number(11, 13) < 24
-            && number(14, 16) < 60
-            && number(17, 19) < 60;
+            && (1..=12).contains(&month)
+            && (1..=days_in(year, month)).contains(&day)
+            && hour < 24
+            && minute < 60
+            && second < 60;
         text.as_bytes().try_into().ok().filter(|_| real).map(Self).ok_or(UtcError)
     }
 }
@@ -87,6 +102,7 @@ mod tests {
             (u64::MAX, "9999-12-31T23:59:59Z"),
         ] {
             assert_eq!(Ok(Utc::from_unix(seconds)), text.parse());
+            assert_eq!(Utc::from_unix(seconds).to_unix(), seconds.min(super::LATEST));
         }
     }
 

@@ -40,6 +40,9 @@ pub struct Record {
     pub outcome: Option<String>,
     pub exit: Option<u8>,
     pub detail: String,
+    /// The header and footer of a stock station's log.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub stock_facts: String,
 }
 
 impl Record {

@@ -40,6 +40,9 @@ impl Session {
         patience: Patience,
         show: &mut dyn FnMut(Piece<'_>) -> Result<()>,
     ) -> Result<Record> {
+        if self.mailbox.is_stock {
+            return self.follow_v1(id, patience, show);
+        }
         let (shelf, station) = (self.mailbox.shelf(), self.mailbox.station.clone());
         let mut reader = shelf.reader(id);
         let began = now().monotonic;

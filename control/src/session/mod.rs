@@ -130,7 +130,7 @@ impl Session {
     }
 
     /// Posts what is due, keeps one poll held, and waits for an event or a tick.
-    fn turn(&mut self, link: Link) -> Result<()> {
+    pub fn turn(&mut self, link: Link) -> Result<()> {
         self.post_due(link)?;
         if self.poll_at.take_if(|at| *at <= Instant::now()).is_some() {
             let (mailbox, lease, sender) = (self.mailbox.clone(), self.lease, self.sender());
@@ -209,7 +209,7 @@ impl Session {
         }
     }
 
-    fn mention(&mut self, notice: Failure) {
+    pub fn mention(&mut self, notice: Failure) {
         if !self.is_one_of_many {
             self.hear(News::Notice(notice));
         }

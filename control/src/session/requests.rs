@@ -18,6 +18,9 @@ impl Session {
             return Err(Failure::new(format_args!("{station} has been revoked"))
                 .next(format_args!("to bring it back: heliograph plant {station} --replace")));
         }
+        if self.mailbox.is_stock {
+            return self.submit_v1(order, life, until);
+        }
         self.collect_waiting()?;
         if self.greeted {
             // Its epoch may be gone. Finding that out first keeps this request from being in doubt.
@@ -90,6 +93,9 @@ impl Session {
     }
 
     pub fn cancel(&mut self, mut link: Link, id: RunId) -> Result<()> {
+        if self.mailbox.is_stock {
+            return self.cancel_v1(link, id);
+        }
         let request = Request { id, issued: now().monotonic / 1000, expires: Request::NEVER, order: Order::Cancel };
         (self.is_cancelling, self.cancel_is_lost) = (true, false);
         link.control.ping(&mut link.desk, now())?;

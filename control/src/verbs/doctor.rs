@@ -75,6 +75,9 @@ fn examine(mailbox: &Mailbox, is_reachable: bool) -> Result<Vec<Result<String>>>
     let replant = format!("see `heliograph station verify --help`, or run `heliograph plant {station} --replace`");
     let mut problems: Vec<Failure> = waiting.or(earlier).into_iter().collect();
     problems.extend(link.peer.refused.iter().map(|cause| Failure::new(cause).next(&replant)));
+    if mailbox.is_stock {
+        problems.extend(crate::stock::summary(mailbox)?.problem);
+    }
     if let Some(fault) = link.control.status().and_then(|status| status.fault) {
         problems.push(
             Failure::new(format_args!("it cannot record requests: {fault}"))

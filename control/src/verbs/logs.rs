@@ -116,8 +116,10 @@ fn list(args: &Args) -> Result<u8> {
     let estate = estate(args)?;
     let named = named_station(&estate, args)?;
     let has_news = |station: &Name| {
-        Link::lock(&estate, station)
-            .is_ok_and(|link| !link.peer.revoked && (link.peer.key.is_none() || link.control.open().next().is_some()))
+        Link::lock(&estate, station).is_ok_and(|link| {
+            !link.peer.revoked
+                && (link.peer.key.is_none() || link.peer.is_stock || link.control.open().next().is_some())
+        })
     };
     let waiting: Vec<Name> =
         named.clone().map_or_else(|| estate.stations(), |station| vec![station]).into_iter().filter(has_news).collect();

@@ -12,9 +12,11 @@ mod trust;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use plant::pinned;
 use seal_bin::cli::{Args, Flag, Program, Verb, parse_duration, print_json};
 use seal_bin::{Failure, Result, signals};
 use seal_core::Name;
+pub use setup::token;
 
 use crate::estate::Estate;
 use crate::mailbox::Mailbox;
@@ -27,6 +29,7 @@ pub static PROGRAM: Program = Program {
         setup::INIT,
         setup::PUBLIC,
         setup::ESTATES,
+        crate::stock::register::IMPORT,
         plant::PLANT,
         plant::ADD,
         plant::VERIFY,

@@ -17,6 +17,7 @@ use crate::link::Link;
 use crate::peer::Peer;
 use crate::screen::say;
 use crate::session::Session;
+use crate::stock::register;
 
 const REPLACE: Flag = Flag::switch("replace", "forget the key that this station has now");
 const LONGEST_CODE: Duration = Duration::from_secs(7 * 86_400);
@@ -48,6 +49,9 @@ pub const ADD: Verb = Verb {
         Flag::switch("member", "another engineer planted it, and has added you with `trust add`"),
         Flag::with("token", "TOKEN", "with --member, yours; else the station's opaque one; - reads it from stdin"),
         REPLACE,
+        register::V1,
+        register::SET,
+        register::LAST_SEQ,
     ],
     example: "heliograph station add sql01 station.pub",
     run: add,
@@ -141,10 +145,11 @@ fn add(args: &mut Args) -> Result<u8> {
             .next("give the output of `heliograph-seal public` at the station"));
     }
     let (mut link, peer) = vacancy(&estate, &station, Some(key), args)?;
-    if link.peer.key != Some(key) {
+    let is_stock = register::add(&estate, &station, &link.peer, link.peer.key == Some(key), args)?;
+    if link.peer.key != Some(key) || link.peer.is_stock != is_stock {
         link.reset()?;
     }
-    Peer { key: Some(key), member: args.has("member"), ..peer }.save(&estate, &station)?;
+    Peer { key: Some(key), member: args.has("member"), is_stock, ..peer }.save(&estate, &station)?;
     say(format_args!("{station} is pinned, with the fingerprint {}", key.fingerprint()));
     Ok(0)
 }
@@ -229,6 +234,9 @@ fn rotate(args: &mut Args) -> Result<u8> {
         .parsed("only", |what| ["key", "token"].into_iter().find(|known| *known == what).ok_or("it is key or token"))?;
     let (mut session, patience) = (session(args)?, wait(args)?);
     let (estate, station) = (session.mailbox.estate.clone(), session.mailbox.station.clone());
+    if session.mailbox.is_stock {
+        return Err(crate::stock::cannot(&station, "rotate a key or a token"));
+    }
     let opaque = setup::token(args)?;
     let old = session.mailbox.lock()?.peer;
     old.station_token(&estate, &station)?;

@@ -49,7 +49,7 @@ fn init(args: &mut Args) -> Result<u8> {
         .to_string_lossy()
         .parse::<RelayUrl>()
         .map_err(|why| Failure::misuse(format_args!("cannot use --relay: {why}")))?;
-    let estate = Estate::init(&name, &url, token(args)?.as_deref())?;
+    let estate = Estate::init(&name, &url, token(args)?.as_deref(), None)?;
     say(format_args!("{name} uses {url}; control's fingerprint is {}", estate.identity.public().fingerprint()));
     say(format_args!("back up {}: it holds the key, and all else can be rebuilt", estate.settings_dir.display()));
     if estate.has_opaque_token() {

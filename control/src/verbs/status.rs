@@ -15,6 +15,7 @@ use crate::fleet::{self, DEFAULT_PARALLEL};
 use crate::logs::{Index, Record};
 use crate::screen::{self, say, table};
 use crate::session::Session;
+use crate::stock;
 
 const PING: Flag = Flag::switch("ping", "ask now, and tell an idle station from a dead one");
 const PING_PATIENCE: Duration = Duration::from_secs(5);
@@ -71,7 +72,11 @@ impl Report {
         let mut problems = Vec::new();
         let is_revoked = session.mailbox.lock()?.peer.revoked;
         let reached = if is_revoked { Ok(()) } else { session.collect_waiting() };
-        let is_alive = if ping && reached.is_ok() { Some(session.ping(PING_PATIENCE)?) } else { None };
+        let is_alive = if ping && reached.is_ok() && !session.mailbox.is_stock {
+            Some(session.ping(PING_PATIENCE)?)
+        } else {
+            None
+        };
         match reached {
             Ok(()) => session.finish()?,
             Err(failure) => problems.push(format!("this may be out of date: {}", failure.cause)),
@@ -97,7 +102,7 @@ impl Report {
                 .then(|| "its clock is behind, so a request waits until you run `heliograph watch`".into()),
         );
         problems.extend(peer.refused.clone().into_iter().chain(link.last_refusal().map(|why| why.replace('\n', "; "))));
-        Ok(Self {
+        let mut report = Self {
             name: session.mailbox.station.to_string(),
             state,
             last_heard: link
@@ -115,7 +120,16 @@ impl Report {
             station_rubbish: status.map_or(0, |status| status.rubbish),
             problems,
             unanswered: link.control.open().filter_map(|id| shelf.record(id).transpose()).collect::<Result<_>>()?,
-        })
+        };
+        if peer.is_stock && !peer.revoked {
+            let said = stock::summary(&session.mailbox)?;
+            (report.state, report.last_heard, report.actions) = (said.state, said.heard, said.actions);
+            report.version = Some("v1".into());
+            let problems = said.problem.into_iter().chain(ping.then(|| stock::cannot(&shelf.station, "ping")));
+            report.problems.extend(problems.map(|problem| problem.cause));
+            report.unanswered = said.unanswered.into_iter().filter_map(|id| shelf.existing(id).ok()).collect();
+        }
+        Ok(report)
     }
 
     fn row(&self) -> Vec<String> {

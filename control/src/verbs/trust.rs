@@ -10,6 +10,7 @@ use seal_core::{Name, PublicIdentity};
 use serde_json::json;
 
 use super::{ESTATE, JSON, STATION, WAIT, plant, print_json, session, wait};
+use crate::mailbox::Mailbox;
 use crate::screen::{say, table};
 use crate::session::Session;
 
@@ -85,6 +86,13 @@ fn add(args: &mut Args) -> Result<u8> {
         change(&mut session, &set, Operation::Add, name.clone(), key, args)??;
     }
     let (estate, station, peer) = (&session.mailbox.estate, &session.mailbox.station, session.mailbox.lock()?.peer);
+    if peer.is_stock {
+        say(format_args!(
+            "{station} trusts {name}, {}; as v1 does, it sends their logs to its anchor",
+            key.fingerprint()
+        ));
+        return Ok(0);
+    }
     let pinned = plant::pinned(&peer, station)?;
     say(format_args!("{station} trusts {name}, {}; give them this command to run", key.fingerprint()));
     let token = if estate.has_opaque_token() {
@@ -135,7 +143,9 @@ fn change(
     key: PublicIdentity,
     args: &Args,
 ) -> Result<Answer> {
-    let change = set.propose(operation, name, key, &session.mailbox.estate.identity, seal_bin::now());
+    let Mailbox { estate, station, is_stock, .. } = &session.mailbox;
+    let imported = is_stock.then(|| crate::stock::identity(estate, station)).transpose()?;
+    let change = set.propose(operation, name, key, imported.as_ref().unwrap_or(&estate.identity), seal_bin::now());
     let change = change.map_err(|why| {
         Failure::new(format_args!("that change is not allowed: {why}")).next("see `heliograph trust show`")
     })?;
