@@ -110,7 +110,10 @@ fn each_way_that_a_run_can_end_is_reported() {
 fn a_request_never_replaces_one_that_is_waiting_unless_that_was_given_up() {
     let stock = Stock::registered();
     let first = stock.world.send(&["x"]);
-    stock.world.run(&["run", "y", "--wait", "1s"]).says(1, &format!("nothing was sent: db-a has yet to take {first}"));
+    stock
+        .world
+        .run(&["run", "y", "--wait", "1s"])
+        .says(254, &format!("nothing was sent: db-a has yet to take {first}"));
     assert_eq!(stock.relay.depth(REQUESTS), 1);
     stock.world.run(&["cancel", &first]).says(1, "v1 cannot cancel");
     stock.world.send(&["y"]);
@@ -122,7 +125,7 @@ fn a_request_never_replaces_one_that_is_waiting_unless_that_was_given_up() {
 fn what_v1_cannot_do_is_said_and_sends_nothing() {
     let stock = Stock::registered();
     stock.write("script.sh", "true");
-    for line in ["run --script script.sh", "send x --timeout 1m", "steps", "rotate --only key", "trust show"] {
+    for line in ["send --script script.sh", "send x --timeout 1m", "steps", "rotate --only key", "trust show"] {
         stock.world.run(&line.split(' ').collect::<Vec<_>>()).says(1, "v1 cannot");
     }
     stock.world.run(&["send", "x", "A=1\nstop: yes"]).says(1, "only one line");
@@ -216,7 +219,7 @@ fn a_v2_station_is_never_spoken_to_in_v1_whatever_arrives() {
     stock.world.run(&["station", "add", NAME, "station.key"]).says(1, "registered as v1");
     stock.world.ok(&["station", "add", NAME, "station.key", "--replace"]);
     stock.post("status", &status("idle", "id: 1", ""));
-    stock.world.run(&["run", "x", "--wait", "2s"]).says(1, "nothing was sent");
+    stock.world.run(&["run", "x", "--wait", "2s"]).says(254, "nothing was sent");
     assert_eq!(stock.world.json(&["status"])["rubbish"], 1);
     let sent = stock.relay.take(REQUESTS);
     assert!(
