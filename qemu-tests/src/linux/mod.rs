@@ -73,7 +73,7 @@ impl Machine {
     }
 
     fn binary(&self, name: &str) -> PathBuf {
-        self.directory.join("release").join(name)
+        self.directory.join("dist").join(name)
     }
 
     /// The emulator and its options. The x86 is one without AVX or SHA extensions, which a release must not need.

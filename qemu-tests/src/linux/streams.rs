@@ -28,8 +28,10 @@ pub fn opens_what_all_sealed(all: &[Machine]) -> Figures {
             &programs.seal,
             &format!("seal -i {name} --peer reader.pub {route} --seq 7 --in short --out {name}.v1"),
         );
-        desk.ok(reader, &format!("open -i reader --peer {name}.pub {route} --in {name}.v1 --out {name}.out"));
-        assert!(desk.read(&format!("{name}.out")) == short, "what {name} sealed in v1 opens as something else");
+        desk.write("answer", [&b"["[..], &desk.read(&format!("{name}.v1")), b"]"].concat());
+        let opened = desk.run(reader, &format!("open -i reader --peer {name}.pub {route} --in answer"));
+        opened.ok();
+        assert!(opened.stdout == [b"7\n", &short[..]].concat(), "what {name} sealed in v1 opens as something else");
     }
     Figures { note: format!("from {} architectures", all.len()), ..Figures::default() }
 }
