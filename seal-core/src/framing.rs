@@ -1,6 +1,5 @@
 //! The JSON that carries messages to and from a relay, read and written as streams.
 
-use base64ct::{Base64, Encoding};
 use embedded_io::{BufRead, ErrorType, Write};
 
 pub use crate::json::Error;
@@ -69,7 +68,7 @@ fn read_message<'b, R: BufRead>(json: &mut Json<R>, buffer: &'b mut [u8]) -> Res
         b"body" => json.string(buffer).map(|text| length = text.map(|text| text.len())),
         _ => json.skip(),
     })?;
-    let body = length.and_then(|length| Base64::decode_in_place(buffer.get_mut(..length)?).ok());
+    let body = length.and_then(|length| base64::decode_in_place(buffer.get_mut(..length)?));
     Ok(seq.zip(body).map_or(Delivery::Rubbish, |(seq, body)| Delivery::Message { seq, body }))
 }
 
@@ -136,7 +135,34 @@ impl<W: Write> Write for Post<W> {
 }
 
 fn write_base64<W: Write>(out: &mut W, bytes: &[u8]) -> Result<(), W::Error> {
-    out.write_all(Base64::encode(bytes, &mut [0; buffer_for(BATCH)]).unwrap_or_default().as_bytes())
+    out.write_all(base64::encode(bytes, &mut [0; buffer_for(BATCH)]))
+}
+
+#[cfg(not(feature = "simd"))]
+mod base64 {
+    use base64ct::{Base64, Encoding};
+
+    pub fn encode<'b>(bytes: &[u8], buffer: &'b mut [u8]) -> &'b [u8] {
+        Base64::encode(bytes, buffer).unwrap_or_default().as_bytes()
+    }
+
+    pub fn decode_in_place(text: &mut [u8]) -> Option<&[u8]> {
+        Base64::decode_in_place(text).ok()
+    }
+}
+
+/// These bytes are ciphertext, so their coding need not take constant time.
+#[cfg(feature = "simd")]
+mod base64 {
+    use base64_simd::{Out, STANDARD};
+
+    pub fn encode<'b>(bytes: &[u8], buffer: &'b mut [u8]) -> &'b [u8] {
+        STANDARD.encode(bytes, Out::from_slice(buffer))
+    }
+
+    pub fn decode_in_place(text: &mut [u8]) -> Option<&[u8]> {
+        STANDARD.decode_inplace(text).ok().map(|bytes| &*bytes)
+    }
 }
 
 /// A number in decimal, without the weight of `core::fmt`.

@@ -8,6 +8,8 @@ use std::sync::Mutex;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use tempfile::TempPath;
+
 use super::config::STATE;
 use crate::relay::Trouble;
 use crate::{Because, Result, files};
@@ -36,12 +38,28 @@ impl Carrier {
 
     /// Posts `body`, and succeeds only if the status is `wanted`.
     pub fn post(&self, url: &str, body: &[u8], wanted: u16) -> Result<(), Trouble> {
-        self.call(url, Some(body), wanted, |_| Some(()))
+        self.call(("post", url, &[]), body, wanted, |_| Some(()))
+    }
+
+    /// Keeps `body` on disk for [`post_files`](Self::post_files), as its file number `index`.
+    pub fn stage(&self, index: usize, body: &[u8]) -> Option<TempPath> {
+        // A fixed name, so that what a crash leaves is used again and not added to.
+        let path = TempPath::try_from_path(Path::new(STATE).join(format!("post-{index}"))).ok()?;
+        files::open_private(&path)
+            .and_then(|mut file| file.set_len(0).and_then(|()| file.write_all(body)))
+            .ok()
+            .map(|()| path)
+    }
+
+    /// Posts each file with one curl, whose start costs more than a megabyte does. Says whether the relay took them all.
+    pub fn post_files(&self, url: &str, files: &[TempPath]) -> bool {
+        let all_taken = |body: &mut Body| (body.start() == b"202".repeat(files.len() - 1)).then_some(());
+        !files.is_empty() && self.call(("files", url, files), &[], 202, all_taken).is_ok()
     }
 
     /// Gets `url`, giving the body to `read` as it arrives. `read` returns `None` if that is not what a relay sends.
     pub fn get<T>(&self, url: &str, read: impl FnOnce(&mut Body) -> Option<T>) -> Result<T, Trouble> {
-        self.call(url, None, 200, read)
+        self.call(("get", url, &[]), &[], 200, read)
     }
 
     /// Ends the calls in progress, so that none outlives the station and takes a message.
@@ -53,15 +71,16 @@ impl Carrier {
 
     fn call<T>(
         &self,
-        url: &str,
-        post: Option<&[u8]>,
+        (method, url, files): (&str, &str, &[TempPath]),
+        input: &[u8],
         wanted: u16,
         read: impl FnOnce(&mut Body) -> Option<T>,
     ) -> Result<T, Trouble> {
         let mut command = Command::new("sh");
-        command.arg(&self.script).args(["call", if post.is_some() { "post" } else { "get" }, url]);
+        let token_file = if self.token_file.exists() { self.token_file.as_path() } else { Path::new("") };
+        command.arg(&self.script).arg("call").arg(token_file).args([method, url]).args(files).env_remove("RELAY_TOKEN");
         // Its own process group, so that Ctrl-C leaves it to post the station's last word.
-        command.args(self.token_file.exists().then_some(&self.token_file)).env_remove("RELAY_TOKEN").process_group(0);
+        command.process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = {
             let mut calls = self.calls.lock().unwrap();
@@ -80,7 +99,7 @@ impl Carrier {
             let complaint = scope.spawn(move || last_complaint(&mut stderr));
             crate::stream::widen_pipe(&stdin);
             // If curl has gone, its exit code says why.
-            let _ = stdin.write_all(post.unwrap_or_default());
+            let _ = stdin.write_all(input);
             drop(stdin);
             let mut body = Body { stdout, held: Vec::new(), at: 0, start: Vec::new() };
             let value = read(&mut body);

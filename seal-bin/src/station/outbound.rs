@@ -12,61 +12,129 @@ use super::host::{FAREWELL, Shared, State};
 use crate::Result;
 use crate::relay::{Backoff, Call, Trouble, post_body};
 
+/// The most messages for one run of curl.
+const BATCH: usize = 12;
+/// After a batch fails, this many messages go singly, which also names the trouble.
+const SINGLY: u32 = 32;
+
+/// A message that has been taken from the station, with its URL and body.
+struct Sealed {
+    operator: PublicIdentity,
+    message: Outgoing,
+    post: Result<(String, Vec<u8>)>,
+}
+
 pub fn post_for_ever(shared: &Shared) -> ! {
     // One operator's full queue must not hold up the others.
     let mut backoffs = HashMap::<PublicIdentity, Backoff>::new();
-
-    let mut size = MessageSize { limit: MAX_RECORDS, ceiling: MAX_RECORDS };
+    let (mut size, mut singly) = (MessageSize { limit: MAX_RECORDS, ceiling: MAX_RECORDS }, 0_u32);
     loop {
-        let (operator, message, sealed) = next_message(shared, size.limit);
-        let backoff = backoffs.entry(operator).or_default();
-        let posted = sealed.map_err(|failure| Trouble::Unreachable(failure.cause)).and_then(|(url, body)| {
-            shared
-                .carrier
-                .post(&url, &body, 202)
-                .inspect(|()| size.carried())
-                .inspect_err(|trouble| size.failed(trouble, body.len()))
-        });
-        shared.note(Call::Post, posted.as_ref().err());
-        let mut state = shared.lock();
-        match posted {
-            Ok(()) => {
-                backoff.succeeded();
-                if let State { leaving: Some((_, latest)), is_hurried: false, .. } = &mut *state
-                    && message.is_data()
-                {
-                    *latest = Instant::now() + FAREWELL;
-                }
-            }
-            Err(trouble) => {
-                let retry_at = shared.now().monotonic + backoff.failed(&trouble).as_millis() as u64;
-                state.station.post_failed(&operator, &message, retry_at);
-                if let Some((_, latest)) = state.leaving.as_mut().filter(|_| backoff.is_persistent()) {
-                    *latest = Instant::now();
-                }
-            }
+        let mut single = Some(next_message(shared, size.limit));
+        if let Some(first) = single.take_if(|sealed| singly == 0 && sealed.is_full()) {
+            let worked;
+            (worked, single) = post_batch(shared, first);
+            singly = if worked { 0 } else { SINGLY };
         }
-        state.posting = false;
-        shared.notify();
+        if let Some(sealed) = single {
+            singly = singly.saturating_sub(1);
+            post_one(shared, backoffs.entry(sealed.operator).or_default(), &mut size, sealed);
+        }
+        shared.update(|state| state.posting = false);
     }
 }
 
-/// Waits until a message is due, and seals it.
-fn next_message(shared: &Shared, limit: usize) -> (PublicIdentity, Outgoing, Result<(String, Vec<u8>)>) {
+fn post_one(
+    shared: &Shared,
+    backoff: &mut Backoff,
+    size: &mut MessageSize,
+    Sealed { operator, message, post }: Sealed,
+) {
+    let posted = post.map_err(|failure| Trouble::Unreachable(failure.cause)).and_then(|(url, body)| {
+        shared
+            .carrier
+            .post(&url, &body, 202)
+            .inspect(|()| size.carried())
+            .inspect_err(|trouble| size.failed(trouble, body.len()))
+    });
+    shared.note(Call::Post, posted.as_ref().err());
+    let mut state = shared.lock();
+    match posted {
+        Ok(()) => {
+            backoff.succeeded();
+            if message.is_data() {
+                allow_more_time(&mut state);
+            }
+        }
+        Err(trouble) => {
+            let retry_at = shared.now().monotonic + backoff.failed(&trouble).as_millis() as u64;
+            state.station.post_failed(&operator, &message, retry_at);
+            if let Some((_, latest)) = state.leaving.as_mut().filter(|_| backoff.is_persistent()) {
+                *latest = Instant::now();
+            }
+        }
+    }
+}
+
+/// Posts `first` and the messages that are due behind it for the same operator. Says whether that
+/// worked, and gives back any message for another that it took.
+fn post_batch(shared: &Shared, first: Sealed) -> (bool, Option<Sealed>) {
+    let (operator, mut next, mut other) = (first.operator, Some(first), None);
+    let (mut messages, mut files, mut queue) = (Vec::new(), Vec::new(), String::new());
+    while let Some(sealed) = next.take() {
+        let has_more = sealed.is_full() && messages.len() + 1 < BATCH;
+        messages.push(sealed.message);
+        let Ok((url, body)) = sealed.post else { break };
+        let Some(file) = shared.carrier.stage(files.len(), &body) else { break };
+        files.push(file);
+        queue = url;
+        drop(body);
+        let state = &mut *shared.lock();
+        next = has_more.then(|| take_due(shared, state, MAX_RECORDS)).flatten();
+        other = next.take_if(|next| next.operator != operator);
+    }
+    let worked = files.len() == messages.len() && shared.carrier.post_files(&queue, &files);
+    let mut state = shared.lock();
+    if worked {
+        allow_more_time(&mut state);
+    } else {
+        messages.iter().for_each(|message| state.station.post_failed(&operator, message, 0));
+    }
+    (worked, other)
+}
+
+/// A station that is leaving of its own accord stays while its log is still going out.
+fn allow_more_time(state: &mut State) {
+    if let State { leaving: Some((_, latest)), is_hurried: false, .. } = state {
+        *latest = Instant::now() + FAREWELL;
+    }
+}
+
+/// Waits until a message is due.
+fn next_message(shared: &Shared, limit: usize) -> Sealed {
     let mut guard = shared.lock();
     loop {
         let state = &mut *guard;
         let settling = state.running.as_ref().and_then(|running| running.settling());
         if settling.is_none()
-            && let Some((operator, message)) = state.station.transmit(&mut state.host, limit, shared.now())
+            && let Some(sealed) = take_due(shared, state, limit)
         {
             state.posting = true;
-            let sealed = seal(shared, state, &operator, &message);
-            return (operator, message, sealed);
+            return sealed;
         }
         let deadline =
             settling.or_else(|| state.station.deadline(&mut state.host, limit).map(|time| shared.instant(time)));
         guard = shared.wait(guard, deadline);
+    }
+}
+
+fn take_due(shared: &Shared, state: &mut State, limit: usize) -> Option<Sealed> {
+    let (operator, message) = state.station.transmit(&mut state.host, limit, shared.now())?;
+    Some(Sealed { post: seal(shared, state, &operator, &message), operator, message })
+}
+
+impl Sealed {
+    fn is_full(&self) -> bool {
+        self.message.padded_len() > MAX_RECORDS - 2 * MAX_OUTPUT_RECORD
     }
 }
 

@@ -17,6 +17,8 @@ const WINDOW: u64 = 48 << 20;
 /// A report waits this many milliseconds for something to travel with, or for `REPORT_EVERY` messages.
 const REPORT_DELAY: u64 = 100;
 const REPORT_EVERY: u8 = 8;
+const STREAM_REPORT_DELAY: u64 = 500;
+const STREAM_REPORT_EVERY: u8 = 15;
 const FIRST_WAIT: u64 = 1000;
 const LONGEST_PROBE_WAIT: u64 = 6 * 3600 * 1000;
 /// Probes that are answered with no news slow down too, but only by this many doublings.
@@ -70,14 +72,18 @@ impl Channel {
         let is_new = seq > self.peer_seq || reports_more;
         let is_asked = kind == Kind::Probe || (peer.nonce != 0 && peer.nonce != self.echo);
         let shows_gap = peer.sent > next.position && self.peer_sent <= next.position;
-        let mut answer_in = (kind == Kind::Data || is_asked || shows_gap).then_some(REPORT_DELAY);
+        // While more is on its way, a report would only cost the sender time.
+        let is_streaming = kind == Kind::Data && peer.end > peer.sent && peer.sent <= next.position;
+        let (delay, every) =
+            if is_streaming { (STREAM_REPORT_DELAY, STREAM_REPORT_EVERY) } else { (REPORT_DELAY, REPORT_EVERY) };
+        let mut answer_in = (kind == Kind::Data || is_asked || shows_gap).then_some(delay);
         (self.peer_sent, self.echo) = (peer.sent, peer.nonce);
         if is_new {
             let has_news = kind != Kind::Report || reports_more;
             (self.peer_seq, self.unanswered) = (seq, 0);
             self.probes = if has_news { 0 } else { self.probes.min(QUIET_PROBES) };
             self.unreported = self.unreported.saturating_add(1);
-            if is_asked || (answer_in.is_some() && self.unreported >= REPORT_EVERY) {
+            if is_asked || (answer_in.is_some() && self.unreported >= every) {
                 answer_in = Some(0);
             }
         } else {
