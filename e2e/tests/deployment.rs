@@ -124,6 +124,60 @@ fn the_loop_runs_through_nginx_under_a_sub_path_only_for_those_who_trust_its_ca(
 }
 
 #[test]
+fn when_a_wrong_clock_makes_tls_fail_the_error_names_the_date() {
+    let mut world = World::new();
+    let ca = make_certificates(&world);
+    let front = nginx_for_one(&world, "");
+    set(&mut world, &[("CURL_CA_BUNDLE", &ca)]);
+    world.use_url(&front.url());
+    let mut station = world.enrol("sql01");
+    let in_1970 = ["faketime", "--exclude-monotonic", "1970-01-02 12:00:00"];
+
+    let mut control = world.command(in_1970[0].as_ref());
+    control.env("HELIOGRAPH_HOME", &world.home).args(&in_1970[1..]).arg(&world.programs.control).args(["run", "env"]);
+    Process::spawn(&mut control).finish().says(254, "this machine's clock says 1970-01-02");
+    // Only curl believes faketime here: the static binary that names the date reads the real one.
+    station.launcher.splice(0..0, in_1970.map(PathBuf::from));
+    let said = station.run(&["check", "--allow-root"]).exits(1);
+    assert!(said.contains("not yet valid") && said.contains("this machine's clock says"), "{said}");
+}
+
+/// Starts the station as each shipped service does, with `world`'s variables only in the services' settings file.
+fn runs_under_the_services(world: &World, mut station: Station) {
+    station.kill();
+    let directory = station.directory.display().to_string();
+    let unit = fs::read_to_string(repository().join("station/heliograph-station.service")).unwrap();
+    let unit =
+        unit.replace("/opt/heliograph-station", &directory).replace("/etc/default", &format!("{directory}/default"));
+    station.write("heliograph-station.service", &unit);
+    fs::copy(&world.programs.script, station.path("heliograph-station")).unwrap();
+    let mut verify = world.command("systemd-analyze".as_ref());
+    let verdict = Process::spawn(verify.arg("verify").arg(station.path("heliograph-station.service"))).finish();
+    assert!(!(verdict.ok() + &verdict.stderr).contains("heliograph-station.service"), "{}", verdict.stderr);
+
+    let value = |key: &str| unit.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    let settings = value("EnvironmentFile=-");
+    let variables: String =
+        station.environment.split_off(2).iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+    fs::create_dir(station.path("default")).unwrap();
+    fs::write(settings, format!("{variables}STATION_OPTIONS=--allow-root\nSTATION_DIRECTORY={directory}\nSTATION_PID={directory}/pid\nSTATION_LOG=log\n")).unwrap();
+
+    // No systemd is running, so the shell stands in for it.
+    station.launcher = vec!["sh".into()];
+    let service =
+        Process::spawn(&mut station.command(&["-ac", &format!(". {settings}; exec {}", value("ExecStart="))]));
+    world.ok(&["stop"]);
+    service.finish().ok();
+
+    station.set("STATION_DEFAULTS", settings);
+    let init = repository().join("station/heliograph-station.init").display().to_string();
+    station.run(&[&init, "start"]).ok();
+    let ran = world.run(&["run", "tools", "--wait", "60s"]);
+    station.run(&[&init, "stop"]).ok();
+    ran.ok();
+}
+
+#[test]
 fn the_loop_runs_through_caddy_under_a_sub_path() {
     let mut world = World::new();
     let ca = make_certificates(&world);
@@ -171,7 +225,8 @@ fn the_loop_runs_through_a_forward_proxy_that_demands_a_password() {
     let [right, wrong] =
         ["open%2Dsesame", "wrong-secret"].map(|password| format!("http://ada:{password}@{}", proxy.address));
     set(&mut world, &[("CURL_CA_BUNDLE", &ca), ("https_proxy", &right), ("no_proxy", "example.org")]);
-    let station = whole_loop(&world, &front);
+    runs_under_the_services(&world, whole_loop(&world, &front));
+    let station = Station::new(&world, "sql01");
 
     set(&mut world, &[("CURL_CA_BUNDLE", &ca), ("HTTPS_PROXY", &wrong)]);
     neither_gets_through(&world, &station, "cannot get through the proxy");

@@ -194,6 +194,7 @@ fn a_step_saved_on_windows_or_without_a_run_bit_runs_as_the_clean_one_does() {
         clean.into(),
         format!("\n{clean}").into(),
         crlf.clone().into(),
+        clean.replace('\n', "\r").into(),
         format!("\u{feff}{clean}").into(),
         format!("\u{feff}{crlf}").into(),
         utf16,

@@ -26,7 +26,9 @@ pub fn text_from(source: impl Read, path: &Path) -> Result<Zeroizing<String>> {
     if bytes.len() as u64 > MAX_TEXT {
         return Err(Failure::new(format_args!("{} is larger than 1 MiB", path.display())).next("check the path"));
     }
-    Ok(Zeroizing::new(marked_text(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes).into_owned())))
+    let text = Zeroizing::new(marked_text(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes).into_owned()));
+    // Lines that end in a bare CR would otherwise run together.
+    Ok(if text.contains('\n') { text } else { Zeroizing::new(text.replace('\r', "\n")) })
 }
 
 /// The text of `bytes`, if they start with a byte order mark. encoding_rs would add 180 KiB of tables for this.

@@ -3,31 +3,27 @@
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{ChildStdout, Command, Stdio};
-use std::sync::Mutex;
-
-use rustix::process::{Pid, Signal, kill_process};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use tempfile::TempPath;
 
 use super::config::STATE;
+use super::process::warden;
 use crate::relay::Trouble;
 use crate::{Because, Result, files};
 
 pub struct Carrier {
     script: PathBuf,
     token_file: PathBuf,
-    /// The calls in progress; `None` once the station has hung up.
-    calls: Mutex<Option<Vec<Pid>>>,
+    /// Leads the process group of every call, and ends them when its input does, so that no poll
+    /// outlives the station and takes a message. Ctrl-C does not reach that group, so the last word still goes out.
+    warden: Child,
 }
 
 impl Carrier {
-    pub fn new(script: &Path) -> Self {
-        Self {
-            script: script.into(),
-            token_file: Path::new(STATE).join("token.curl"),
-            calls: Mutex::new(Some(Vec::new())),
-        }
+    pub fn new(script: &Path) -> Result<Self> {
+        let warden = warden("read -r _; kill 0").cannot("run", "sh".as_ref())?;
+        Ok(Self { script: script.into(), token_file: Path::new(STATE).join("token.curl"), warden })
     }
 
     /// Keeps the token where curl reads it.
@@ -62,13 +58,6 @@ impl Carrier {
         self.call(("get", url, &[]), &[], 200, read)
     }
 
-    /// Ends the calls in progress, so that none outlives the station and takes a message.
-    pub fn hang_up(&self) {
-        for call in self.calls.lock().unwrap().take().unwrap_or_default() {
-            let _ = kill_process(call, Signal::TERM);
-        }
-    }
-
     fn call<T>(
         &self,
         (method, url, files): (&str, &str, &[TempPath]),
@@ -79,16 +68,9 @@ impl Carrier {
         let mut command = Command::new("sh");
         let token_file = if self.token_file.exists() { self.token_file.as_path() } else { Path::new("") };
         command.arg(&self.script).arg("call").arg(token_file).args([method, url]).args(files).env_remove("RELAY_TOKEN");
-        // Its own process group, so that Ctrl-C leaves it to post the station's last word.
-        command.process_group(0);
+        command.process_group(self.warden.id() as i32);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = {
-            let mut calls = self.calls.lock().unwrap();
-            let calls = calls.as_mut().ok_or(Trouble::ReplyCut)?;
-            let child = command.spawn().map_err(|error| Trouble::Unreachable(format!("cannot run sh: {error}")))?;
-            calls.push(Pid::from_child(&child));
-            child
-        };
+        let mut child = command.spawn().map_err(|error| Trouble::Unreachable(format!("cannot run sh: {error}")))?;
         let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -106,7 +88,6 @@ impl Carrier {
             body.drain();
             (body, value, complaint.join().unwrap_or_default())
         });
-        self.calls.lock().unwrap().iter_mut().for_each(|calls| calls.retain(|&call| call != Pid::from_child(&child)));
         match (child.wait().ok().and_then(|status| status.code()), body.status()) {
             (Some(0), status) if status == wanted => value.ok_or(Trouble::Impostor(status)),
             (Some(0), status) => Err(Trouble::from_answer(status, body.start())),

@@ -52,7 +52,9 @@ pub fn check(options: &Options) -> Checks {
     checks.add("disk", checks::disk(Path::new(".")));
 
     let Some(url) = checks.keep("url", config.url(), ToString::to_string) else { return checks };
-    let carrier = Carrier::new(&options.carrier);
+    let Some(carrier) = checks.keep("shell", Carrier::new(&options.carrier), |_| "sh runs".into()) else {
+        return checks;
+    };
     let is_ready = token.is_some_and(|token| carrier.use_token(&token).is_ok());
     let health = carrier.get(&format!("{url}/health"), |body| checks::is_health(body.start()).then_some(()));
     if checks.relay(health)

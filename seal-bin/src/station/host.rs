@@ -88,7 +88,7 @@ impl Shared {
         let step_settings = StepSettings::load(&config, &identity)?;
 
         let lock = lock_state()?;
-        let carrier = Carrier::new(&options.carrier);
+        let carrier = Carrier::new(&options.carrier)?;
         carrier.use_token(&token)?;
         let (ledger, saved) = Twin::open(&Path::new(STATE).join("ledger"), HostStation::MAX_STATE + 64)?;
         let anchor = trusted.anchor().key;

@@ -105,14 +105,7 @@ pub fn spawn(
         .env("HELIOGRAPH_RUN", id.to_string())
         .env("HELIOGRAPH_AUTHOR", author);
     let started = (|| {
-        let mut warden = Command::new("sh");
-        warden
-            .args(["-c", WARDEN])
-            .env_remove("RELAY_TOKEN")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let mut warden = warden.process_group(0).spawn()?;
+        let mut warden = warden(WARDEN)?;
         let (output, child) = launch(command, &step.source, step.name).inspect_err(|_| drop(warden.wait()))?;
         let _ = warden.stdin.as_mut().map(|stdin| writeln!(stdin, "{}", child.id()));
         crate::stream::widen_pipe(&output);
@@ -122,6 +115,13 @@ pub fn spawn(
         Failure::new(format_args!("cannot start {} with {}: {error}", step.name, step.interpreter[0]))
             .next("check the step's #! line, and that the station has that program")
     })
+}
+
+/// Runs `script` in a process group of its own, with an input that ends when the station does, however that is.
+pub fn warden(script: &str) -> io::Result<Child> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]).env_remove("RELAY_TOKEN").process_group(0);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }
 
 /// Given a bare name and a new environment, the standard library would fork and open a socket pair.

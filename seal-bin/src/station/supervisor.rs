@@ -65,7 +65,6 @@ pub fn serve(options: Options) -> Result<()> {
         shared.notify();
         guard = shared.wait(guard, deadline);
     };
-    shared.carrier.hang_up();
     // The lock stays held, so that no other thread touches the disk while the process exits.
     std::mem::forget(guard);
     why.map(say)

@@ -167,6 +167,9 @@ fn check_pin(path: &Path, bytes: &[u8]) -> Result<()> {
 /// A script that was saved on Windows, as it would have been saved here. Any other is left alone.
 fn clean(bytes: &[u8]) -> Vec<u8> {
     let text = crate::files::marked_text(bytes).map_or_else(|| bytes.to_vec(), String::into_bytes);
+    if !text.contains(&b'\n') {
+        return text.iter().map(|&byte| if byte == b'\r' { b'\n' } else { byte }).collect();
+    }
     let lines = || text.split_inclusive(|&byte| byte == b'\n');
     if !lines().take(HEADER_LINES).any(|line| line.ends_with(b"\r\n")) {
         return text;
