@@ -22,7 +22,7 @@ pub struct Input {
 impl Input {
     /// The file at `path`; standard input if there is none, or it is `-`.
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let (file, name) = match path.filter(|path| *path != "-") {
+        let (file, name) = match path.filter(|path| path.as_os_str() != "-") {
             Some(path) => (File::open(path), path),
             None => (io::stdin().as_fd().try_clone_to_owned().map(File::from), Path::new("standard input")),
         };

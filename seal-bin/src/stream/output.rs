@@ -25,7 +25,7 @@ pub struct Output {
 impl Output {
     /// The file at `path`, mode 0600; standard output if there is none, or it is `-`.
     pub fn create(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path.filter(|path| *path != "-") else {
+        let Some(path) = path.filter(|path| path.as_os_str() != "-") else {
             let name = Path::new("standard output");
             let file = io::stdout().as_fd().try_clone_to_owned().cannot("write", name)?.into();
             return Ok(Self { file, name: name.into(), staging: None, written: 0, progress: None });
