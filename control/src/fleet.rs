@@ -49,7 +49,7 @@ pub fn each<T: Send>(
     thread::scope(|scope| {
         for _ in 1..parallel.min(stations.len()) {
             // A thread that cannot be had only costs speed.
-            let _ = thread::Builder::new().spawn_scoped(scope, worker);
+            let _ = seal_bin::link_thread().spawn_scoped(scope, worker);
         }
         worker();
     });

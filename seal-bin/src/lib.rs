@@ -23,6 +23,11 @@ pub fn rng() -> impl rand_core::CryptoRng {
     rand_core::UnwrapErr(getrandom::SysRng)
 }
 
+/// For a thread that handles link state, which lives on the stack and which an unoptimised build copies freely.
+pub fn link_thread() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(4 << 20)
+}
+
 /// Fresh random bytes.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

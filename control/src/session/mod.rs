@@ -139,7 +139,7 @@ impl Session {
                 let polled = mailbox.collect(true, &lease, &mut |news| drop(sender.send(Event::Delivered(news))));
                 let _ = sender.send(Event::Polled(began, polled));
             };
-            thread::Builder::new().spawn(poll).map_err(|error| {
+            seal_bin::link_thread().spawn(poll).map_err(|error| {
                 Failure::new(format_args!("cannot start a thread: {error}")).next("lower --parallel")
             })?;
         }

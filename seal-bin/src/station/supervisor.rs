@@ -1,7 +1,6 @@
 //! The station's first thread: it starts what may run, ends what must, and decides when to exit.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use seal_core::link::{Job, Order, Outcome};
@@ -95,8 +94,8 @@ fn start_threads(shared: &Arc<Shared>) -> std::io::Result<()> {
             state.leave(Ok("stopped by a signal"), Outcome::Interrupted);
         })
     })?;
-    thread::Builder::new().spawn(move || inbound::poll_for_ever(&polling))?;
-    thread::Builder::new().spawn(move || outbound::post_for_ever(&posting)).map(drop)
+    crate::link_thread().spawn(move || inbound::poll_for_ever(&polling))?;
+    crate::link_thread().spawn(move || outbound::post_for_ever(&posting)).map(drop)
 }
 
 fn carry_out(shared: &Arc<Shared>, state: &mut State, Job { request, mut run }: Job<'_>, account: Option<&Account>) {
