@@ -156,8 +156,10 @@ fn a_quiet_step_is_not_taken_for_a_dead_station() {
 fn a_process_that_a_step_leaves_behind_does_not_hold_the_run_open() {
     let world = World::new();
     let station = world.station("web-01", &[]);
-    station
-        .step("daemon", "(until [ -e go ] || [ ! -d steps ]; do sleep 0.1; done; echo lived > marks) & echo started");
+    station.step(
+        "daemon",
+        "(until [ -e go ] || [ ! -d steps ]; do sleep 0.1; done; echo later && echo lived > marks) & echo started",
+    );
     assert_eq!(world.run(&["run", "daemon"]).says(0, "left a process running").stdout, b"started\n");
     station.write("go", "");
     eventually("it is seen to have lived", || station.read("marks") == "lived\n");

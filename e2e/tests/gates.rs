@@ -83,7 +83,10 @@ fn a_station_started_as_root_runs_steps_as_a_user_who_cannot_read_its_key() {
     }
     station.step("pry", "id -un; id -G; cat station.key station.env state/token.curl /proc/$PPID/environ 2>&1 | grep -c 'Permission denied'");
     station.write("steps/windows.sh", "# heliograph-mode: read-only\r\nid -un\r\n");
+    station.step("private", "echo reopened > /dev/stderr");
+    fs::set_permissions(station.path("steps/private.sh"), std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
     station.process = Some(Process::spawn(&mut station.command(&["--run-as", "nobody"])));
+    assert_eq!(world.ok(&["run", "private"]), "reopened\n");
     assert_eq!(world.ok(&["run", "pry"]), "nobody\n65534\n4\n");
     assert_eq!(world.ok(&["run", "windows"]), "nobody\n");
 }
@@ -92,7 +95,7 @@ fn a_station_started_as_root_runs_steps_as_a_user_who_cannot_read_its_key() {
 fn with_pins_only_the_approved_text_runs() {
     let world = World::new();
     let station = world.station("web-01", &[]);
-    station.step("approved", "echo first");
+    station.step("approved", "echo first; echo 'echo ran >> marks' >> steps/approved.sh");
     assert!(station.run(&["pin"]).ok().ends_with("  steps/approved.sh\n"));
     station.step("added", "echo ran >> marks");
     assert_eq!(world.ok(&["run", "approved"]), "first\n");
@@ -274,7 +277,9 @@ fn heliograph_seal_opens_no_socket_and_no_secret_is_in_any_argument_or_log() {
     let mut station = Station::new(&world, "web-01");
     let (code, traces) = (world.ok(&["plant", "web-01"]), world.path("traces"));
     fs::create_dir(&traces).unwrap();
+    // With a terminal to shut out, the standard library would start steps through a socket pair.
     let strace = [
+        "setsid",
         "strace",
         "-ff",
         "-s",
@@ -341,7 +346,7 @@ fn on_a_terminal_a_stations_escapes_are_shown_and_not_obeyed() {
 #[test]
 fn a_station_cannot_fill_controls_disk_and_the_bound_loses_nothing() {
     let world = World::new();
-    let station = world.station("web-01", &[]);
+    let mut station = world.station("web-01", &[]);
     station.step("flood", "seq 1000000");
     let settings = world.home.join("settings/payments/estate.env");
     let usual = fs::read_to_string(&settings).unwrap();
@@ -350,8 +355,27 @@ fn a_station_cannot_fill_controls_disk_and_the_bound_loses_nothing() {
     assert!(
         files_under(&world.home.join("logs")).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= 2 << 20
     );
+    eventually("the step has ended", || station.read("audit.log").matches("answered").count() == 2);
+    world.run(&["stop"]).says(1, "the order was sent");
+    eventually("the station has obeyed", || {
+        station.read("audit.log").contains("\"order\":\"stop\"") && station.process().has_exited()
+    });
+    station.start(&[]);
     fs::write(&settings, usual).unwrap();
     eventually("the log is whole", || {
         world.run(&["watch"]).stdout == (1..=1_000_000).map(|n| format!("{n}\n")).collect::<String>().as_bytes()
     });
+}
+
+#[test]
+fn a_step_cannot_reach_the_terminal_that_the_station_was_started_from() {
+    let world = World::new();
+    let mut station = world.enrol("web-01");
+    station.step("prompt", "if (echo hello > /dev/tty) 2>/dev/null; then echo reached; else echo shut out; fi");
+    let line = format!("true > /dev/tty && exec {} --allow-root", world.programs.script.display());
+    station.launcher = vec!["script".into()];
+    let terminal = Process::spawn(&mut station.command(&["-qec", &line, "/dev/null"]));
+    assert_eq!(world.ok(&["run", "prompt"]), "shut out\n");
+    world.ok(&["stop"]);
+    terminal.finish().ok();
 }

@@ -25,7 +25,7 @@ pub fn rng() -> impl rand_core::CryptoRng {
 
 /// For a thread that handles link state, which lives on the stack and which an unoptimised build copies freely.
 pub fn link_thread() -> std::thread::Builder {
-    std::thread::Builder::new().stack_size(4 << 20)
+    std::thread::Builder::new().stack_size(if cfg!(target_pointer_width = "64") { 16 << 20 } else { 4 << 20 })
 }
 
 /// Fresh random bytes.

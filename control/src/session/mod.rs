@@ -12,6 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use follow::Patience;
+pub use requests::sent_but;
 use seal_bin::relay::{Backoff, Call, Complaints, LeaseLength, Trouble};
 use seal_bin::{Failure, Result};
 
@@ -41,6 +42,8 @@ pub struct Session {
     outage: Option<Trouble>,
     said: HashSet<String>,
     greeted: bool,
+    /// Replies cannot be stored here, as when the logs have reached their limit.
+    cannot_file: bool,
     is_cancelling: bool,
     cancel_is_lost: bool,
     pub interrupts: u32,
@@ -67,6 +70,7 @@ impl Session {
             outage: None,
             said: HashSet::new(),
             greeted: false,
+            cannot_file: false,
             is_cancelling: false,
             cancel_is_lost: false,
             interrupts: 0,
@@ -92,7 +96,10 @@ impl Session {
             match polled {
                 Ok(count) if is_enough(count) => return Ok(()),
                 Ok(_) => self.polls.succeeded(),
-                Err(Problem::Local(failure)) => return Err(failure),
+                Err(Problem::Local(failure)) => {
+                    self.cannot_file = true;
+                    return Err(failure);
+                }
                 Err(Problem::Relay(trouble)) if self.polls.is_persistent() || trouble.needs_a_person() => {
                     return Err(trouble.failure());
                 }

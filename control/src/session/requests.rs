@@ -21,7 +21,10 @@ impl Session {
         if self.mailbox.is_stock {
             return self.submit_v1(order, life, until);
         }
-        self.collect_waiting()?;
+        // A station that floods its logs must not thereby keep a stop or a revocation from being sent.
+        self.collect_waiting().or_else(|failure| {
+            if self.cannot_file && !matches!(order, Order::Step { .. }) { Ok(()) } else { Err(failure) }
+        })?;
         if self.greeted {
             // Its epoch may be gone. Finding that out first keeps this request from being in doubt.
             self.ping(Duration::from_secs(3))?;
@@ -123,10 +126,12 @@ impl Session {
         let id = self.submit(order, life, until)?;
         self.see_queued(id)?;
         let mut reply = Vec::new();
-        let record = self.follow(id, Patience { until, ..Patience::default() }, &mut |piece| {
-            reply.extend(piece.bytes.iter().take((1_usize << 20).saturating_sub(reply.len())));
-            Ok(())
-        })?;
+        let record = self
+            .follow(id, Patience { until, ..Patience::default() }, &mut |piece| {
+                reply.extend(piece.bytes.iter().take((1_usize << 20).saturating_sub(reply.len())));
+                Ok(())
+            })
+            .map_err(sent_but)?;
         let station = &record.station;
         match (&record.outcome, order) {
             (None, Order::Trust { change: None } | Order::ListSteps | Order::NextKey) => {
@@ -142,4 +147,9 @@ impl Session {
             _ => Ok(Err(record.complaint().unwrap_or_else(|| Failure::new("the station failed")).code(1))),
         }
     }
+}
+
+/// For a failure that came after an order was posted.
+pub fn sent_but(failure: Failure) -> Failure {
+    Failure { cause: format!("the order was sent, but its answer cannot be read: {}", failure.cause), ..failure }
 }

@@ -299,7 +299,7 @@ fn cancel(args: &mut Args) -> Result<u8> {
         session.cancel(session.mailbox.lock()?, id)?;
     }
     let patience = Patience { until: Some(Instant::now() + wait(args)?), while_answering: !args.has("wait") };
-    let record: Record = session.follow(id, patience, &mut |_| Ok(()))?;
+    let record: Record = session.follow(id, patience, &mut |_| Ok(())).map_err(crate::session::sent_but)?;
     match (record.outcome.as_deref(), record.complaint()) {
         (Some("cancelled" | "withdrawn"), Some(complaint)) => {
             say(complaint);

@@ -12,7 +12,7 @@ const SECRETS: &[&str] = &[
         r"|'(?<secret>[^'\s,;}][^']*)')",
     ),
     // A URL's password, or a token in its user's place.
-    r"://[^/@:\s]*:(?<secret>[^/@\s]+)@",
+    r#"://[^/@:\s]*:(?<secret>[^/@\s]+(?:@[^/@\s,;"']+)*)@"#,
     r"(?i)https?://(?<secret>[^/@:?#,\s]+)@",
     // HTTP credentials.
     r"Bearer (?<secret>[\w.~+/-]{16,}=*)",

@@ -64,6 +64,7 @@ fn each_of_stocks_kinds_is_masked() {
         r#"{"token" : "«a b,c\"d»", 'pwd':'«e f»'}; {sas=«g»};password="«unclosed» here"#,
         r#"{\"secret\": \"«abc\»"}"#,
         "postgres://app:«p:4ss»@db/x redis://:«pw»@cache HTTPS://«t0ken»@host/repo",
+        "postgres://app:«p@ss»@db/x db://u:«pw»@host,bob@example",
         "Bearer «abc.def_ghi~j+k/l-==» Basic «dXNlcjpwYXNzd29yZA==»\r\n",
         "authorization: Digest «12345678» rest",
         "«AKIA0123456789ABCDEF» «ASIA0123456789ABCDEF»",

@@ -80,7 +80,7 @@ pub fn begin(shared: &Arc<Shared>, state: &mut State, run: Run, step: Started, t
     let timeout = (timeout > 0).then(|| began + Duration::from_secs(timeout.into()));
     state.running = Some(Running { run, group: step.group(), began, timeout, ending: None });
     let shared = shared.clone();
-    thread::spawn(move || follow(&shared, step));
+    crate::link_thread().spawn(move || follow(&shared, step)).expect("a process could start, so a thread can");
 }
 
 fn follow(shared: &Shared, mut step: Started) {
@@ -94,6 +94,10 @@ fn follow(shared: &Shared, mut step: Started) {
         });
         copy(&mut step.output, &exited, &mut step.redactor, &mut log)
     });
+    if let Some(mut output) = left_behind.then(|| step.output.try_clone().ok()).flatten() {
+        // With nobody reading, a service that the step has started would die at its next write.
+        let _ = thread::Builder::new().spawn(move || io::copy(&mut output, &mut io::sink()));
+    }
     let mut guard = shared.lock();
     let state = &mut *guard;
     let Some(mut running) = state.running.take() else { return };

@@ -58,6 +58,7 @@ pub struct State {
     pub posting: bool,
     /// Whether a poll has come back empty, or a step has had its turn, for `--once`.
     pub has_served: bool,
+    pub has_polled: bool,
     /// Set when the station is to exit: what to say last, and the latest time to go.
     pub leaving: Option<(Result<&'static str>, Instant)>,
     /// A signal has come, so whoever sent it will not wait long.
@@ -121,6 +122,7 @@ impl Shared {
             acknowledging: false,
             posting: false,
             has_served: false,
+            has_polled: false,
             leaving: None,
             is_hurried: false,
         };

@@ -22,11 +22,14 @@ pub fn poll_for_ever(shared: &Shared) -> ! {
     let (mut backoff, mut lease) = (Backoff::default(), LeaseLength::default());
     loop {
         let began = Instant::now();
-        match poll(shared, &queue, &lease) {
+        // `--once` must see what is waiting before it leaves, without waiting out a poll to do so.
+        let is_glance = shared.options.once && !shared.lock().has_polled;
+        match poll(shared, &queue, &format!("{lease}{}", if is_glance { "&wait=0" } else { "" })) {
             Ok(deliveries) => {
                 backoff.succeeded();
                 shared.note(Call::Poll, None);
-                if deliveries == 0 {
+                shared.update(|state| state.has_polled = true);
+                if deliveries == 0 && !is_glance {
                     shared.update(|state| state.has_served = true);
                     // A relay that does not hold polls must not make this a busy loop.
                     thread::sleep(Duration::from_secs(1).saturating_sub(began.elapsed()));
@@ -50,10 +53,10 @@ pub fn poll_for_ever(shared: &Shared) -> ! {
 }
 
 /// One poll. Whatever it delivers is saved or refused before the relay is told to delete it.
-fn poll(shared: &Shared, queue: &str, lease: &LeaseLength) -> Result<usize, Trouble> {
+fn poll(shared: &Shared, queue: &str, query: &str) -> Result<usize, Trouble> {
     let (mut text, mut span) = (vec![0; framing::buffer_for(MAX_SEALED)], vec![0; MAX_SEALED + OVERHEAD]);
     let (began, mut deliveries) = (Instant::now(), 0);
-    let answer = shared.carrier.get(&format!("{queue}?{lease}"), |body| {
+    let answer = shared.carrier.get(&format!("{queue}?{query}"), |body| {
         let mut deliver = |delivery: Delivery<'_>| {
             deliveries += 1;
             let mut state = shared.lock();

@@ -94,7 +94,8 @@ pub fn spawn(
 ) -> Result<Started> {
     let redactor = settings.redactor()?;
     let mut command = Command::new(on_path(&step.interpreter[0]));
-    command.args(&step.interpreter[1..]).env_clear().stdin(Stdio::null()).process_group(0);
+    command.args(&step.interpreter[1..]).env_clear().stdin(Stdio::null());
+    set_apart(&mut command);
     command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     if let Some(Account { name, uid, gid, home }) = account {
         command.uid(*uid).gid(*gid).envs([("USER", name), ("LOGNAME", name), ("HOME", home)]);
@@ -106,7 +107,7 @@ pub fn spawn(
         .env("HELIOGRAPH_AUTHOR", author);
     let started = (|| {
         let mut warden = warden(WARDEN)?;
-        let (output, child) = launch(command, &step.source, step.name).inspect_err(|_| drop(warden.wait()))?;
+        let (output, child) = launch(command, &step.source, step.name, account).inspect_err(|_| drop(warden.wait()))?;
         let _ = warden.stdin.as_mut().map(|stdin| writeln!(stdin, "{}", child.id()));
         crate::stream::widen_pipe(&output);
         Ok(Started { child, warden, output, redactor })
@@ -115,6 +116,17 @@ pub fn spawn(
         Failure::new(format_args!("cannot start {} with {}: {error}", step.name, step.interpreter[0]))
             .next("check the step's #! line, and that the station has that program")
     })
+}
+
+/// Gives the step a process group of its own, and no way to the terminal that the station may have.
+#[allow(unsafe_code)]
+fn set_apart(command: &mut Command) {
+    if File::open("/dev/tty").is_err() {
+        command.process_group(0);
+    } else {
+        // SAFETY: this runs between fork and exec, where `setsid` is safe: one system call, with no allocation or lock.
+        unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    }
 }
 
 /// Runs `script` in a process group of its own, with an input that ends when the station does, however that is.
@@ -133,7 +145,12 @@ fn on_path(program: &str) -> PathBuf {
     candidates.find(|candidate| candidate.is_file()).unwrap_or(program.into())
 }
 
-fn launch(mut command: Command, source: &Source, name: &str) -> io::Result<(PipeReader, Child)> {
+fn launch(
+    mut command: Command,
+    source: &Source,
+    name: &str,
+    account: Option<&Account>,
+) -> io::Result<(PipeReader, Child)> {
     let _open_until_spawned;
     match source {
         Source::File(path) => command.arg(path),
@@ -145,6 +162,8 @@ fn launch(mut command: Command, source: &Source, name: &str) -> io::Result<(Pipe
         }
     };
     let (output, writer) = io::pipe()?;
+    // Or the step could not open /dev/stderr.
+    std::os::unix::fs::fchown(&writer, account.map(|account| account.uid), None).unwrap_or_default();
     Ok((output, command.stdout(writer.try_clone()?).stderr(writer).spawn()?))
 }
 

@@ -38,7 +38,7 @@ pub fn serve(options: Options) -> Result<()> {
             fault.inspect(|fault| say(format_args!("cannot record requests, so none will run: {fault}")));
         }
 
-        if shared.options.once && state.has_served && state.station.is_idle() && !state.receiving {
+        if shared.options.once && state.has_served && state.has_polled && state.station.is_idle() && !state.receiving {
             if backlog.0 != state.host.backlog() {
                 backlog = (state.host.backlog(), Instant::now());
             }

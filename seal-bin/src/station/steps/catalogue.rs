@@ -37,7 +37,7 @@ pub enum Mode {
 pub enum Source {
     File(PathBuf),
     BuiltIn(&'static str),
-    /// A script that was sent, or a file that had to be cleaned.
+    /// A script that was sent, or a copy of a file.
     Text(Vec<u8>),
 }
 
@@ -51,13 +51,17 @@ pub struct Step {
 }
 
 impl Step {
-    /// The owner's step of that name, or else the built-in one.
-    pub fn find(name: &Name) -> Result<Self> {
+    /// The owner's step of that name, or else the built-in one. `as_other_user` if whoever runs it may be unable to read it.
+    pub fn find(name: &Name, as_other_user: bool) -> Result<Self> {
         if let Some(path) = locate(name) {
             let bytes = read_inside(&path)?;
-            check_pin(&path, &bytes)?;
-            let text = clean(&bytes);
-            let source = if text == bytes { Source::File(path) } else { Source::Text(text.clone()) };
+            let (is_pinned, text) = (check_pin(&path, &bytes)?, clean(&bytes));
+            // A shell reads its script as it goes, so only a copy is sure to be the text that was approved.
+            let source = if text == bytes && !is_pinned && !as_other_user {
+                Source::File(path)
+            } else {
+                Source::Text(text.clone())
+            };
             return Self::declared(name, &text, source);
         }
         let Some(&(_, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name.as_str()) else {
@@ -146,9 +150,10 @@ fn read_inside(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn check_pin(path: &Path, bytes: &[u8]) -> Result<()> {
+/// Says whether there are pins.
+fn check_pin(path: &Path, bytes: &[u8]) -> Result<bool> {
     if Path::new(PINS).symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
-        return Ok(());
+        return Ok(false);
     }
     let checksum = Hex(&digest(&Raw(bytes))).to_string();
     let is_listed = files::read_text(PINS.as_ref())?
@@ -158,7 +163,7 @@ fn check_pin(path: &Path, bytes: &[u8]) -> Result<()> {
             pinned.eq_ignore_ascii_case(&checksum)
                 && Path::new(file.trim_start_matches([' ', '\t', '*'])).file_name() == path.file_name()
         });
-    is_listed.then_some(()).ok_or_else(|| {
+    is_listed.then_some(true).ok_or_else(|| {
         Failure::new(format_args!("{} is new or has changed since its owner approved the steps", path.display()))
             .next("its owner can read it, then run `heliograph-station pin`")
     })
@@ -207,7 +212,7 @@ fn names() -> BTreeSet<Name> {
 
 /// Why each of the owner's steps that cannot run cannot.
 pub fn problems() -> Vec<Failure> {
-    owners_names().iter().filter_map(|name| Step::find(name).err()).collect()
+    owners_names().iter().filter_map(|name| Step::find(name, false).err()).collect()
 }
 
 /// Approves the owner's steps as they are now, and returns the list.
@@ -219,7 +224,7 @@ pub fn pin() -> Result<String> {
 
 /// The reply to [`Order::ListSteps`](seal_core::link::Order::ListSteps).
 pub fn list(options: &Options) -> String {
-    let entry = |name: Name| match Step::find(&name) {
+    let entry = |name: Name| match Step::find(&name, false) {
         Ok(Step { mode, description, variables, .. }) => {
             let refused = (mode == Mode::Action && !options.allow_actions).then_some("this station is read-only");
             let mode = if mode == Mode::Action { "action" } else { "read-only" };

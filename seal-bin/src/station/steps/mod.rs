@@ -120,7 +120,7 @@ pub fn approve<'a>(
             ));
         }
         Some(text) => Step::sent(text),
-        None => Step::find(name)?,
+        None => Step::find(name, options.run_as.is_some())?,
     };
 
     let mut given = Vec::new();
