@@ -23,7 +23,7 @@ bench: build
 	bench/relay
 	bench/link
 
-dist:
+dist: setup
 	targets/dist
 
 setup:

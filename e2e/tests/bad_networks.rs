@@ -185,3 +185,24 @@ fn output_beyond_the_spool_is_held_up_for_a_reader_and_otherwise_cut_with_its_pl
     assert!(outcome.stdout.ends_with(b"\n1000000\n"));
     assert!(world.ok(&["logs", "--last"]).contains(&format!("\n[{missing} bytes of output are missing here]\n")));
 }
+
+#[test]
+fn a_full_queue_and_expired_messages_are_healed_by_resending() {
+    for (setting, value) in [("MAX_DEPTH", "3"), ("RETENTION", "1s")] {
+        let mut world = World::new();
+        world.relay_settings.push((setting.into(), value.into()));
+        world.start_relay();
+        let mut station = world.station("web-01", &[]);
+        station.step("count", "echo run >> marks; seq 1000000");
+        world.ok(&["run", "tools"]);
+        let id = world.send(&["count"]);
+        station.process().wait_for_stderr(&format!("{id} exited"));
+        if setting == "MAX_DEPTH" {
+            station.process().wait_for_stderr("queue-full");
+        } else {
+            std::thread::sleep(Duration::from_secs(3));
+        }
+        assert!(world.ok(&["watch"]) == numbers(1_000_000));
+        assert_eq!(station.read("marks"), "run\n");
+    }
+}
