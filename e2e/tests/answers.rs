@@ -212,3 +212,21 @@ fn a_station_whose_clock_says_1970_starts_a_request_only_when_control_vouches_fo
     control(&["watch", stale.trim_start_matches("sent ").trim()]).exits(252);
     assert_eq!(station.read("marks"), "fresh\n");
 }
+
+#[test]
+fn once_serves_what_waits_at_the_relay_as_well_as_its_own_inbox() {
+    let mut world = World::new();
+    let mut station = world.station("web-01", &[]);
+    station.step("linger", LINGER);
+    station.step("mark", "# heliograph-env: N\necho $N >> marks");
+    world.send(&["linger"]);
+    world.send(&["mark", "N=inbox"]);
+    eventually("both are taken", || station.read("audit.log").contains("N=inbox") && station.read("marks") == "run\n");
+    world.ok(&["stop"]);
+    station.process.take().unwrap().finish().ok();
+    // A new relay holds no poll of the old station's that could lease the next request.
+    world.start_relay();
+    world.send(&["mark", "N=relay"]);
+    station.run(&["--allow-root", "--once"]).ok();
+    assert_eq!(station.read("marks"), "run\ninbox\nrelay\n");
+}
