@@ -23,6 +23,7 @@ pub mod refusal;
 mod server;
 mod settings;
 mod store;
+mod tuning;
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};

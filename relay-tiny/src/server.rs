@@ -16,7 +16,7 @@ use crate::failure::Failure;
 use crate::gate::{Gate, Remote};
 use crate::settings::{Metrics, Settings};
 use crate::store::Store;
-use crate::{VERSION, log};
+use crate::{VERSION, log, tuning};
 
 /// The kernel lowers this to its own maximum.
 const BACKLOG: i32 = 65_535;
@@ -30,7 +30,7 @@ pub fn run(file: Option<PathBuf>) -> Result<(), Failure> {
         report(panic);
         std::process::abort();
     }));
-    use_few_heaps();
+    tuning::use_few_heaps();
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
     // SIGXFSZ is caught so that a file size limit fails the write and not the process.
@@ -39,17 +39,6 @@ pub fn run(file: Option<PathBuf>) -> Result<(), Failure> {
     let result = serve(file, signals);
     log::flush(Instant::now() + CLOSING);
     result
-}
-
-/// Each of glibc's heaps for threads wastes about 150 KiB and reserves 64 MiB of address space.
-/// With four, the threads seldom wait for each other.
-fn use_few_heaps() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[allow(unsafe_code, reason = "only the C library can be told")]
-    // SAFETY: mallopt takes two integers, and no other thread exists yet.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, if getrlimit(Resource::As).current.is_some() { 1 } else { 4 });
-    }
 }
 
 fn serve(file: Option<PathBuf>, mut signals: Signals) -> Result<(), Failure> {
@@ -68,9 +57,12 @@ fn serve(file: Option<PathBuf>, mut signals: Signals) -> Result<(), Failure> {
         .with("version", VERSION);
 
     let api = Arc::new(Api::new(settings, store.clone()));
-    let (mut gate, exchanges, remote) =
-        Gate::new(api.clone(), listeners, store.scratch_directory()).map_err(cannot_run)?;
-    api.clone().start(exchanges).map_err(cannot_run)?;
+    let start = || {
+        let (gate, exchanges) = Gate::new(api.clone(), listeners, store.scratch_directory())?;
+        api.clone().start(exchanges).map(|()| gate)
+    };
+    let mut gate = tuning::with_patient_threads(start).map_err(cannot_run)?;
+    let remote = gate.remote();
     api.settings().keys.describe();
     let on_signals = move || {
         for signal in &mut signals {

@@ -4,6 +4,7 @@ mod servers;
 #[path = "../../tests/relay/support/mod.rs"]
 mod support;
 
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::process::ExitCode;
 use std::thread;
@@ -85,25 +86,39 @@ fn posts(setup: &Setup, report: &mut Report) {
     report.row("the disk: syncs of one block a second", 0, &[count as f64 / ROUND.as_secs_f64()], None);
 }
 
+/// One thread drives every connection, as wrk does. A thread for each would take the cores from the server.
 fn post_rate(setup: &Setup, kind: Kind, clients: usize) -> f64 {
     let server = setup.start(kind);
-    let started = Instant::now();
-    let counts = in_parallel(clients, |client| {
-        let (mut connection, mut count) = (Client::connect(server.address).unwrap(), 0);
+    let (mut poll, mut events) = (mio::Poll::new().unwrap(), mio::Events::with_capacity(clients));
+    let connect = |index| {
+        let client = Client::connect(server.address).unwrap();
+        let socket = client.stream.as_raw_fd();
+        poll.registry()
+            .register(&mut mio::unix::SourceFd(&socket), mio::Token(index), mio::Interest::READABLE)
+            .unwrap();
+        (client, 0, Vec::new())
+    };
+    let mut connections: Vec<_> = (0..clients).map(connect).collect();
+    let send = |index: usize, (client, sent, post): &mut (Client, usize, Vec<u8>)| {
         // A new queue for every 200 messages, since a queue holds 256.
-        for post in (0..).map(|batch| server.post(&format!("c{client}-{batch}"))) {
-            for _ in 0..200 {
-                if started.elapsed() > ROUND {
-                    return count;
-                }
-                let reply = connection.send(&post).reply();
-                assert!(matches!(reply.status, 200..=202), "{}", reply.text());
-                count += 1;
-            }
+        if *sent % 200 == 0 {
+            *post = server.post(&format!("c{index}-{sent}"));
         }
-        count
-    });
-    counts.iter().sum::<usize>() as f64 / started.elapsed().as_secs_f64()
+        client.send(post);
+        *sent += 1;
+    };
+    let (started, mut accepted) = (Instant::now(), 0);
+    connections.iter_mut().enumerate().for_each(|(index, connection)| send(index, connection));
+    while started.elapsed() < ROUND {
+        poll.poll(&mut events, Some(ROUND)).unwrap();
+        for mio::Token(index) in events.iter().map(|event| event.token()) {
+            let reply = connections[index].0.reply();
+            assert!(matches!(reply.status, 200..=202), "{}", reply.text());
+            accepted += 1;
+            send(index, &mut connections[index]);
+        }
+    }
+    f64::from(accepted) / started.elapsed().as_secs_f64()
 }
 
 fn polls(setup: &Setup, report: &mut Report) {
@@ -114,6 +129,16 @@ fn polls(setup: &Setup, report: &mut Report) {
     report.at_most("the same, 99th percentile, ms", 2, &latency(99), 10.0);
     let missed = results[0].1.iter().filter(|milliseconds| milliseconds.is_infinite()).count();
     report.at_most(&format!("wake-ups missed in {}", results[0].1.len()), 0, &[missed as f64], 0.0);
+
+    let mut relay = Relay::start_in(setup.directory(), &[]);
+    let hold = |index| relay.connect().poll(&format!("/v1/e/s{index}/c2s"), STATION);
+    let mut held: Vec<_> = (0..POLLS).map(hold).collect();
+    relay.wait_for_metric("held_polls", POLLS as u64);
+    let started = Instant::now();
+    relay.stop();
+    let milliseconds = started.elapsed().as_secs_f64() * 1e3;
+    assert!(held.iter_mut().all(|poll| poll.reply().messages().is_empty()));
+    report.at_most("from SIGTERM to exit, with those polls all answered, ms", 0, &[milliseconds], 1000.0);
 }
 
 /// The memory with all polls held, and the time of each wake-up, which is infinite for a miss.

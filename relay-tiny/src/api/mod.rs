@@ -1,6 +1,7 @@
 //! The HTTP contract: routes each request that tiny_http hands over, and answers it.
 //!
-//! The routing thread never waits for a disk. A post's answer is sent by the thread that commits it.
+//! Posts come on lanes of their own, to a thread that commits all that are waiting at once. The thread
+//! for every other request never waits for a disk.
 
 mod delivery;
 pub mod document;
@@ -18,14 +19,14 @@ use serde::Deserialize;
 
 use crate::auth::Permit;
 use crate::gate::head::{Framing, Head};
-use crate::gate::{self, Admission, Application, Origin, Party, SMALL_BODY};
+use crate::gate::{self, Admission, Application, BySpeed, Origin, Party, SMALL_BODY};
 use crate::refusal::Refusal;
 use crate::settings::{Metrics, Settings};
 use crate::store::{Found, QueueName, Read, Store};
 use crate::{lock, log, metrics};
 use delivery::Delivery;
 use pages::Pages;
-use post::Upload;
+use post::{Checked, Upload};
 use route::{Operation, Poll, Route};
 
 const MAX_ACK: u64 = 4 << 10;
@@ -73,52 +74,59 @@ impl Api {
     }
 
     /// Starts the threads that answer.
-    pub fn start(self: Arc<Self>, exchanges: gate::Exchanges<Upload>) -> io::Result<()> {
+    pub fn start(self: Arc<Self>, exchanges: BySpeed<gate::Exchanges<Upload>>) -> io::Result<()> {
         let (uploads, waiting) = mpsc::channel::<(Exchange, Upload)>();
         let waiting = Arc::new(Mutex::new(waiting));
         for _ in 0..UPLOAD_THREADS {
             let (api, waiting) = (self.clone(), waiting.clone());
             crate::spawn("upload", move || {
                 for (exchange, upload) in std::iter::from_fn(|| lock(&waiting).recv().ok()) {
-                    post::commit(&api.store, exchange, upload.check(api.settings().limits.api.message_bytes));
+                    post::commit(&api.store, [(exchange, upload.check(api.settings().limits.api.message_bytes))]);
                 }
             })?;
         }
-        crate::spawn("router", move || {
-            loop {
-                self.answer(exchanges.next().expect("the lanes last as long as the process"), &uploads);
-            }
-        })
+        for (name, exchanges) in [("posts", exchanges.slow), ("router", exchanges.quick)] {
+            let (api, uploads) = (self.clone(), uploads.clone());
+            crate::spawn(name, move || {
+                loop {
+                    let batch = exchanges.batch().map(|next| next.expect("the lanes last as long as the process"));
+                    post::commit(&api.store, batch.filter_map(|exchange| api.answer(exchange, &uploads)));
+                }
+            })?;
+        }
+        Ok(())
     }
 
-    fn answer(&self, mut exchange: Exchange, uploads: &mpsc::Sender<(Exchange, Upload)>) {
+    /// Answers any request but a post. A small post is checked and given back.
+    fn answer(
+        &self,
+        mut exchange: Exchange,
+        uploads: &mpsc::Sender<(Exchange, Upload)>,
+    ) -> Option<(Exchange, Result<Checked, Refusal>)> {
         let (settings, target) = (self.settings(), exchange.request.url().to_owned());
-        let body = exchange.body().expect("the gate passes on whole bodies");
+        let (body, upload) = (std::mem::take(&mut exchange.call.body), exchange.call.upload.take());
         let (method, origin) = (exchange.request.method().as_str(), exchange.call.origin);
-        let (queue, operation, permit) =
-            match allow(&settings, method, &target, origin, exchange.header("Authorization")) {
-                Ok(Allowed::Page(page)) => return self.show(&page, exchange),
-                Ok(Allowed::Queue(queue, operation, permit)) => (queue, operation, permit),
-                Err(denial) => {
-                    let refusal = denial.report(origin, exchange.header("X-Forwarded-For"));
-                    return refuse(exchange, refusal);
-                }
-            };
         let limits = &settings.limits.api;
-        match (operation, exchange.call.upload.take()) {
-            (Operation::Post, Some(upload)) => drop(uploads.send((exchange, upload))),
-            (Operation::Post, None) => {
-                post::commit(&self.store, exchange, post::check_small(&self.store, queue, &body, limits.message_bytes));
-            }
-            (Operation::Poll(query), _) => match Poll::parse(query) {
+        match allow(&settings, method, &target, origin, exchange.header("Authorization")) {
+            Ok(Allowed::Queue(queue, Operation::Post, _)) => match upload {
+                Some(upload) => drop(uploads.send((exchange, upload))),
+                None => return Some((exchange, post::check_small(&self.store, queue, &body, limits.message_bytes))),
+            },
+            Ok(Allowed::Queue(queue, Operation::Poll(query), permit)) => match Poll::parse(query) {
                 Ok(poll) => self.poll(exchange, queue, &poll, &permit, limits),
                 Err(refusal) => refuse(exchange, refusal),
             },
-            (Operation::Ack, _) => match self.ack(&queue, &body, &permit) {
+            Ok(Allowed::Queue(queue, Operation::Ack, permit)) => match self.ack(&queue, &body, &permit) {
                 Ok(count) => respond(exchange, 200, Some(JSON), format!("{{\"deleted\":{count}}}\n").as_bytes()),
                 Err(refusal) => refuse(exchange, refusal),
             },
+            Ok(Allowed::Page(page)) => self.show(&page, exchange),
+            Err(denial) => {
+                let refusal = denial.report(origin, exchange.header("X-Forwarded-For"));
+                refuse(exchange, refusal);
+            }
         }
+        None
     }
 
     fn show(&self, page: &Route<'_>, exchange: Exchange) {

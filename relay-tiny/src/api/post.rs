@@ -9,7 +9,7 @@ use super::document::{Document, MAX_OUTLINE, Scanner};
 use super::{Exchange, refuse, respond};
 use crate::gate;
 use crate::refusal::Refusal;
-use crate::store::{Body, BodyFile, QueueName, Reservation, Store};
+use crate::store::{Body, BodyFile, Post, QueueName, Reservation, Store};
 use crate::{log, metrics};
 
 const BLOCK: usize = 64 << 10;
@@ -23,9 +23,8 @@ pub struct Upload {
 
 /// A post that is ready to commit.
 pub struct Checked {
-    room: Reservation,
-    document: Document,
-    body: Body,
+    post: Post,
+    decoded_len: u64,
 }
 
 /// The longest document for a message of `bytes`. Some encoders escape every `/` or `+`, or wrap lines.
@@ -37,27 +36,41 @@ pub fn check_small(store: &Arc<Store>, queue: Arc<QueueName>, posted: &[u8], max
     let (mut scanner, mut text) = (Scanner::default(), Vec::with_capacity(posted.len()));
     scanner.feed(posted, &mut text)?;
     let document = within(scanner.finish()?, max)?;
-    Ok(Checked { room: store.reserve(queue, document.len)?, document, body: Body::Inline(text) })
+    Ok(Checked::new(store.reserve(queue, document.len)?, &document, Body::Inline(text)))
 }
 
-/// Answers once the message is on disk.
-pub fn commit(store: &Store, exchange: Exchange, checked: Result<Checked, Refusal>) {
-    let Checked { room, document, body } = match checked {
-        Ok(checked) => checked,
-        Err(refusal) => return refuse(exchange, refusal),
-    };
-    let queue = room.queue().clone();
-    let done = move |stored: Result<&crate::store::Message, Refusal>| match stored {
-        Ok(message) => {
-            metrics::ACCEPTED.add(1);
-            metrics::ACCEPTED_BYTES.add(message.len as usize);
-            let line = queue.event("post").with("id", message.id.to_string()).with("seq", message.seq);
-            line.with("bytes", document.decoded_len).emit();
-            respond(exchange, 202, None, b"");
+/// Answers each post once they are all on disk.
+pub fn commit(store: &Store, batch: impl IntoIterator<Item = (Exchange, Result<Checked, Refusal>)>) {
+    let (mut posts, mut waiting) = (Vec::new(), Vec::new());
+    for (exchange, checked) in batch {
+        match checked {
+            Ok(Checked { post, decoded_len }) => {
+                waiting.push((exchange, post.room.queue().clone(), decoded_len));
+                posts.push(post);
+            }
+            Err(refusal) => refuse(exchange, refusal),
         }
-        Err(refusal) => refuse(exchange, refusal),
+    }
+    if posts.is_empty() {
+        return;
+    }
+    let messages = match store.post(posts) {
+        Ok(messages) => messages,
+        Err(refusal) => return waiting.into_iter().for_each(|(exchange, ..)| refuse(exchange, refusal)),
     };
-    store.post(room, document.seq, body, Box::new(done));
+    for ((exchange, queue, decoded_len), message) in waiting.into_iter().zip(messages) {
+        metrics::ACCEPTED.add(1);
+        metrics::ACCEPTED_BYTES.add(message.len as usize);
+        let line = queue.event("post").with("id", message.id.to_string()).with("seq", message.seq);
+        line.with("bytes", decoded_len).emit();
+        respond(exchange, 202, None, b"");
+    }
+}
+
+impl Checked {
+    fn new(room: Reservation, document: &Document, body: Body) -> Self {
+        Self { post: Post { room, seq: document.seq, body }, decoded_len: document.decoded_len }
+    }
 }
 
 impl Upload {
@@ -71,7 +84,7 @@ impl Upload {
         let document = within(scan(&file)?, max)?;
         self.file.sync(&file).map_err(not_durable)?;
         let body = Body::File { file: self.file, offset: document.offset as u32, len: document.len as u32 };
-        Ok(Checked { room: self.room, document, body })
+        Ok(Checked::new(self.room, &document, body))
     }
 }
 

@@ -13,7 +13,7 @@ use slab::Slab;
 
 use super::connection::{Connection, Context, Id, Need};
 use super::crowd::Crowd;
-use super::lanes::{self, Exchanges, LANES, Lanes};
+use super::lanes::{self, BySpeed, Exchanges, LANES, Lanes};
 use super::turns::Turns;
 use super::{Application, Limits, Origin, Party};
 use crate::refusal::Refusal;
@@ -105,7 +105,7 @@ impl<A: Application> Gate<A> {
         application: Arc<A>,
         listeners: Vec<std::net::TcpListener>,
         directory: &Path,
-    ) -> io::Result<(Self, Exchanges<A::Upload>, Remote)> {
+    ) -> io::Result<(Self, BySpeed<Exchanges<A::Upload>>)> {
         let poll = Poll::new()?;
         let remote = Remote(Arc::new((mio::Waker::new(poll.registry(), Token(REMOTE))?, Mutex::default())));
         let (lanes, exchanges) =
@@ -121,7 +121,7 @@ impl<A: Application> Gate<A> {
             application,
             listeners: listeners.into_iter().map(listen).collect::<io::Result<_>>()?,
             poll,
-            remote: remote.clone(),
+            remote,
             accept_at: None,
             lanes,
             connections: Slab::new(),
@@ -135,7 +135,11 @@ impl<A: Application> Gate<A> {
             stop_at: None,
             scratch: vec![0; SCRATCH].into(),
         };
-        Ok((gate, exchanges, remote))
+        Ok((gate, exchanges))
+    }
+
+    pub fn remote(&self) -> Remote {
+        self.remote.clone()
     }
 
     /// Serves until it is told to stop.

@@ -3,7 +3,7 @@
 use crate::refusal::Refusal;
 
 const MAX_HEADERS: usize = 64;
-/// The only headers that go further, so none can steer tiny_http or pose as the gate's own.
+/// The only headers that the application sees. tiny_http sees none, so none can steer it.
 const PASSED_ON: [&str; 3] = ["Authorization", "Accept", "X-Forwarded-For"];
 
 /// A whole head. Its text is all printable ASCII.
@@ -87,7 +87,7 @@ impl<'a> Head<'a> {
         self.passed_on[PASSED_ON.iter().position(|known| *known == name)?]
     }
 
-    /// The request line and headers for tiny_http, less the framing and the blank line.
+    /// The request line and the headers that are passed on, in one spelling.
     pub fn rewritten(&self) -> Box<str> {
         let mut parts = vec![self.method, " ", self.target, " HTTP/1.1\r\n"];
         for (name, value) in PASSED_ON.into_iter().zip(self.passed_on) {

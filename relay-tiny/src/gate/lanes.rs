@@ -1,9 +1,10 @@
 //! The private connections between the gate and tiny_http, and both ends of what crosses them.
 //!
-//! Heads and small bodies cross as HTTP. Uploads, downloads and holds are handed over beside the
-//! lane, so that a large body is never copied through it.
+//! Request lines and short replies cross as HTTP. Headers, bodies, downloads and holds are handed over
+//! beside the lane: tiny_http reads a header byte by byte, and a body wakes its thread a second time.
 
 use std::io::{self, Write};
+use std::iter;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -21,15 +22,20 @@ use super::{Attachment, Download, Origin, Remote};
 use crate::lock;
 
 /// How many requests are served at once. tiny_http runs a thread for each lane.
-pub const LANES: usize = 48;
-/// How many of them may wait for a disk.
-const SLOW_LANES: usize = LANES - 4;
+pub const LANES: usize = SLOW_LANES + 8;
+/// The first lanes are for requests that wait for a disk, and only for those.
+const SLOW_LANES: usize = 40;
+
+/// One for the requests that wait for a disk, and one for the rest.
+pub struct BySpeed<T> {
+    pub slow: T,
+    pub quick: T,
+}
 
 /// The gate's end.
 pub struct Lanes<U> {
     lanes: Vec<Lane<U>>,
-    free: Vec<usize>,
-    slow: usize,
+    free: BySpeed<Vec<usize>>,
 }
 
 struct Lane<U> {
@@ -42,7 +48,6 @@ struct Lane<U> {
 #[derive(Clone, Copy)]
 struct Serving {
     id: Id,
-    slow: bool,
     head_only: bool,
 }
 
@@ -58,7 +63,10 @@ pub struct Call<U> {
     pub arrived: Instant,
     /// False once the relay is stopping.
     pub may_hold: bool,
+    /// The body, unless it went to an upload.
+    pub body: Vec<u8>,
     pub upload: Option<U>,
+    headers: String,
     id: Id,
 }
 
@@ -72,7 +80,7 @@ pub struct Answer {
 /// The application's end: tiny_http's requests, each with its [`Call`].
 pub struct Exchanges<U> {
     server: tiny_http::Server,
-    beside: Vec<Arc<Mutex<Beside<U>>>>,
+    beside: Arc<[Arc<Mutex<Beside<U>>>]>,
     remote: Remote,
 }
 
@@ -84,19 +92,29 @@ pub struct Exchange<U> {
     remote: Remote,
 }
 
-/// Starts tiny_http on a Unix socket in a private directory under `parent`, connects the lanes and
-/// removes the socket's name, so that nothing else can ever reach it.
-pub fn open<U>(parent: &Path, remote: Remote) -> io::Result<(Lanes<U>, Exchanges<U>)> {
+/// Starts tiny_http on Unix sockets in a private directory under `parent`, connects the lanes and
+/// removes the sockets' names, so that nothing else can ever reach them.
+pub fn open<U>(parent: &Path, remote: Remote) -> io::Result<(Lanes<U>, BySpeed<Exchanges<U>>)> {
     let directory = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir_in(parent)?;
-    let path = directory.path().join("s");
-    let server = tiny_http::Server::from_listener(UnixListener::bind(&path)?, None).map_err(io::Error::other)?;
-    let connect = |_| {
-        let beside = Arc::new(Mutex::new(Beside { call: None, attachment: None }));
-        Ok(Lane { socket: UnixStream::connect(&path)?, beside, serving: None, reply: Vec::new() })
+    let [slow, quick] = ["s", "q"].map(|name| directory.path().join(name));
+    let beside: Arc<[_]> = (0..LANES).map(|_| Arc::new(Mutex::new(Beside { call: None, attachment: None }))).collect();
+    let serve = |path| -> io::Result<_> {
+        let server = tiny_http::Server::from_listener(UnixListener::bind(path)?, None).map_err(io::Error::other)?;
+        Ok(Exchanges { server, beside: beside.clone(), remote: remote.clone() })
     };
-    let lanes = (0..LANES).map(connect).collect::<io::Result<Vec<_>>>()?;
-    let beside = lanes.iter().map(|lane| lane.beside.clone()).collect();
-    Ok((Lanes { lanes, free: (0..LANES).collect(), slow: 0 }, Exchanges { server, beside, remote }))
+    let exchanges = BySpeed { slow: serve(&slow)?, quick: serve(&quick)? };
+    let connect = |index| {
+        let socket = UnixStream::connect(if index < SLOW_LANES { &slow } else { &quick })?;
+        Ok(Lane { socket, beside: Arc::clone(&beside[index]), serving: None, reply: Vec::new() })
+    };
+    let free = BySpeed { slow: (0..SLOW_LANES).collect(), quick: (SLOW_LANES..LANES).collect() };
+    Ok((Lanes { lanes: (0..LANES).map(connect).collect::<io::Result<_>>()?, free }, exchanges))
+}
+
+impl<T> BySpeed<T> {
+    fn of(&mut self, slow: bool) -> &mut T {
+        if slow { &mut self.slow } else { &mut self.quick }
+    }
 }
 
 impl<U> Lanes<U> {
@@ -107,28 +125,27 @@ impl<U> Lanes<U> {
         })
     }
 
-    pub fn has_room(&self, slow: bool) -> bool {
-        !self.free.is_empty() && (!slow || self.slow < SLOW_LANES)
+    pub fn has_room(&mut self, slow: bool) -> bool {
+        !self.free.of(slow).is_empty()
     }
 
     /// The write may block, but only until tiny_http has read one small request from an idle lane.
     pub fn send(&mut self, id: Id, origin: Origin, request: &mut Request<U>, may_hold: bool) -> io::Result<()> {
-        let index = self.free.pop().expect("the caller asked has_room");
+        let index = self.free.of(request.slow).pop().expect("the caller asked has_room");
         let lane = &mut self.lanes[index];
-        lane.serving = Some(Serving { id, slow: request.slow, head_only: request.head_only });
-        self.slow += usize::from(request.slow);
+        lane.serving = Some(Serving { id, head_only: request.head_only });
+        let (line, headers) = request.head.split_once("\r\n").expect("the gate wrote this head");
         let call = Call {
             origin,
             arrived: request.arrived,
             may_hold,
+            body: std::mem::take(&mut request.body),
             upload: request.upload.take().map(|upload| *upload),
+            headers: headers.into(),
             id,
         };
         lock(&lane.beside).call = Some(call);
-        let mut text = Vec::with_capacity(request.head.len() + request.body.len() + 64);
-        write!(text, "{}Lane: {index}\r\nContent-Length: {}\r\n\r\n", request.head, request.body.len())?;
-        text.extend_from_slice(&request.body);
-        lane.socket.write_all(&text)
+        lane.socket.write_all([line, "\r\nLane: ", &index.to_string(), "\r\n\r\n"].concat().as_bytes())
     }
 
     /// Reads what a lane has, and returns the answer once it is whole.
@@ -147,8 +164,7 @@ impl<U> Lanes<U> {
             let attachment = lock(&lane.beside).attachment.take();
             if attachment.is_some() || serving.head_only || lane.reply.len() == head_len + body_len {
                 lane.serving = None;
-                self.slow -= usize::from(serving.slow);
-                self.free.push(index);
+                self.free.of(index < SLOW_LANES).push(index);
                 let text = std::mem::take(&mut lane.reply);
                 return Ok(Some(Answer { id: serving.id, head_len, text, attachment }));
             }
@@ -169,9 +185,15 @@ fn measure(reply: &[u8]) -> io::Result<Option<(usize, usize)>> {
 }
 
 impl<U> Exchanges<U> {
-    pub fn next(&self) -> io::Result<Exchange<U>> {
-        let request = self.server.recv()?;
-        let beside = header(&request, "Lane").and_then(|index| self.beside.get(index.parse::<usize>().ok()?));
+    /// Waits for a request, and goes on for as long as more are waiting.
+    pub fn batch(&self) -> impl Iterator<Item = io::Result<Exchange<U>>> {
+        let waiting = iter::from_fn(|| self.server.try_recv().transpose());
+        iter::once(self.server.recv()).chain(waiting).map(|request| self.pair(request?))
+    }
+
+    fn pair(&self, request: tiny_http::Request) -> io::Result<Exchange<U>> {
+        let beside =
+            request.headers().first().and_then(|lane| self.beside.get(lane.value.as_str().parse::<usize>().ok()?));
         let found = beside.and_then(|beside| Some((lock(beside).call.take()?, beside.clone())));
         let (call, beside) = found.ok_or_else(|| io::Error::other("a request did not come from the gate"))?;
         Ok(Exchange { request, call, beside, remote: self.remote.clone() })
@@ -179,14 +201,8 @@ impl<U> Exchanges<U> {
 }
 
 impl<U> Exchange<U> {
-    pub fn header(&self, name: &'static str) -> Option<&str> {
-        header(&self.request, name)
-    }
-
-    /// The body, unless it went to an upload.
-    pub fn body(&mut self) -> io::Result<Vec<u8>> {
-        let mut body = vec![0; self.request.body_length().unwrap_or(0)];
-        self.request.as_reader().read_exact(&mut body).map(|()| body)
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.call.headers.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
     /// A function that makes the gate ask about this request again, even if it runs before [`Self::hold`].
@@ -217,8 +233,4 @@ impl<U> Exchange<U> {
         // A lane fails only when the gate has gone, and the process with it.
         let _ = self.request.respond(response.with_chunked_threshold(usize::MAX));
     }
-}
-
-fn header<'a>(request: &'a tiny_http::Request, name: &'static str) -> Option<&'a str> {
-    request.headers().iter().find(|header| header.field.equiv(name)).map(|header| header.value.as_str())
 }

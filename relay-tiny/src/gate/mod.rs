@@ -19,7 +19,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 pub(crate) use event_loop::{Gate, Remote};
-pub(crate) use lanes::{Exchange, Exchanges};
+pub(crate) use lanes::{BySpeed, Exchange, Exchanges};
 
 use crate::refusal::Refusal;
 use head::Head;
@@ -65,7 +65,7 @@ pub(crate) struct Admission<U> {
     pub oversized: Refusal,
     /// Where the body goes in place of memory. Needed if it may exceed [`SMALL_BODY`].
     pub upload: Option<U>,
-    /// Whether the answer waits for a disk. Such requests never take the last lanes.
+    /// Whether the answer waits for a disk. Such requests have lanes of their own.
     pub slow: bool,
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A redb commit writes eight scattered pages for one short message, and the sync takes three times
 //! as long as for one. So a commit goes here as one write, and redb takes many commits at once.
+//! The file has two halves, so that one can be written while redb takes in the other.
 
 use std::fs::File;
 use std::io;
@@ -12,7 +13,8 @@ use sha2::{Digest, Sha256};
 
 use super::spool;
 
-const SIZE: usize = 256 << 10;
+const HALF: usize = 1 << 20;
+const SIZE: usize = 2 * HALF;
 /// Each record starts a block, so a torn write cannot damage the one before.
 const BLOCK: usize = 4 << 10;
 /// A record is the length of its changes (4 bytes), their checksum and the changes.
@@ -23,11 +25,12 @@ const HEADER: usize = 4 + CHECKSUM;
 /// Numbers are little-endian.
 pub type Change<'a> = (u64, &'a [u8]);
 
-/// The records of one generation. The database names the generation that it has not yet taken in,
-/// by a random number that is part of each checksum, so older records need no erasing.
+/// A generation is the records of one half. Its number is part of each checksum, so older records need
+/// no erasing. The database names the first that it has not taken in. Numbers count from a random start.
 pub struct Log {
     file: File,
     generation: u64,
+    half: usize,
     end: usize,
 }
 
@@ -39,11 +42,13 @@ impl Log {
             (0..SIZE).step_by(BLOCK).try_for_each(|offset| file.write_all_at(&[0; BLOCK], offset as u64))?;
             file.sync_all().and_then(|()| spool::sync_name(path))?;
         }
-        Ok(Self { file, generation, end: 0 })
+        Ok(Self { file, generation, half: 0, end: 0 })
     }
 
-    pub fn restart(&mut self, generation: u64) {
-        (self.generation, self.end) = (generation, 0);
+    /// Starts the next generation over the one before this, and returns its number.
+    pub fn turn(&mut self) -> u64 {
+        (self.generation, self.half, self.end) = (self.generation.wrapping_add(1), HALF - self.half, 0);
+        self.generation
     }
 
     pub fn is_empty(&self) -> bool {
@@ -56,7 +61,7 @@ impl Log {
         for (key, row) in changes {
             record.extend(key.to_le_bytes().into_iter().chain((row.len() as u32).to_le_bytes()));
             record.extend_from_slice(row);
-            if self.end + record.len() > SIZE {
+            if self.end + record.len() > HALF {
                 return Ok(false);
             }
         }
@@ -65,24 +70,27 @@ impl Log {
         header[4..].copy_from_slice(&checksum(self.generation, changes));
         if !changes.is_empty() {
             record.resize(record.len().next_multiple_of(BLOCK), 0);
-            self.file.write_all_at(&record, self.end as u64).and_then(|()| self.file.sync_data())?;
+            self.file.write_all_at(&record, (self.half + self.end) as u64).and_then(|()| self.file.sync_data())?;
             self.end += record.len();
         }
         Ok(true)
     }
 }
 
-/// Visits the changes of a generation in order, up to the first record that is torn or older.
+/// Visits the changes of a generation and the next in order, each up to its first record that is torn or older.
 pub fn replay(path: &Path, generation: u64, mut visit: impl FnMut(Change<'_>)) -> io::Result<()> {
     let file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         file => file?,
     };
-    let mut offset = 0;
-    while let Some(record) = read_record(&file, offset, generation)? {
-        offset += (HEADER + record.len()).next_multiple_of(BLOCK);
-        let mut rest = &record[..];
-        std::iter::from_fn(|| next_change(&mut rest)).for_each(&mut visit);
+    for generation in [generation, generation.wrapping_add(1)] {
+        for mut offset in [0, HALF] {
+            while let Some(record) = read_record(&file, offset, generation)? {
+                offset += (HEADER + record.len()).next_multiple_of(BLOCK);
+                let mut rest = &record[..];
+                std::iter::from_fn(|| next_change(&mut rest)).for_each(&mut visit);
+            }
+        }
     }
     Ok(())
 }
@@ -127,12 +135,15 @@ mod tests {
             assert!(log.append([(key, &[7; 5000][..])].into_iter()).unwrap());
         }
         assert_eq!(keys(&path, 1), [1, 2, 3]);
-        log.restart(2);
+        log.turn();
+        assert!(log.append([(9, &[][..])].into_iter()).unwrap());
+        assert_eq!(keys(&path, 1), [1, 2, 3, 9]);
+        log.turn();
         assert!(log.append([(4, &[7; 5000][..]), (5, &[][..])].into_iter()).unwrap());
-        assert_eq!(keys(&path, 2), [4, 5]);
+        assert_eq!(keys(&path, 2), [9, 4, 5]);
         assert!(log.append([(6, &[7; 5000][..])].into_iter()).unwrap());
         log.file.write_all_at(&[0; 512], 3 * BLOCK as u64).unwrap();
-        assert_eq!(keys(&path, 2), [4, 5]);
-        assert!(!log.append([(7, &vec![7; SIZE][..])].into_iter()).unwrap());
+        assert_eq!(keys(&path, 3), [4, 5]);
+        assert!(!log.append([(7, &vec![7; HALF][..])].into_iter()).unwrap());
     }
 }

@@ -1,4 +1,6 @@
-//! The one thread that writes the database. Whatever arrives during a commit shares the next one.
+//! Writes to the database, one commit at a time. Whoever has posts commits them. A thread of the
+//! journal's own makes the checkpoints, commits the deletions that no post takes along, and nurses a
+//! failing disk.
 
 use std::collections::HashSet;
 use std::fs;
@@ -9,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::database::{self, Database};
 use super::index::Index;
 use super::spool::Spool;
-use super::{Body, Message, Reservation, Store};
+use super::{Body, Message, Post, Store};
 use crate::refusal::Refusal;
 use crate::{lock, log, metrics};
 
@@ -18,27 +20,16 @@ const LINGER: Duration = Duration::from_millis(10);
 /// The pause before a failed disk is tried again, and before an idle database is tidied.
 const REST: Duration = Duration::from_secs(1);
 
-pub type Done = Box<dyn FnOnce(Result<&Message, Refusal>) + Send>;
-
 pub enum Job {
-    Append(Append),
     Remove(Vec<Message>),
+    /// A checkpoint is due, or there is a deadline where there was none.
+    Look,
+    /// The sender is dropped once the database is closed.
     Close(Sender<()>),
 }
 
-pub struct Append {
-    pub room: Reservation,
-    pub message: Message,
-    pub body: Body,
-    pub done: Done,
-}
-
-struct Journal<'a> {
-    store: &'a Store,
+pub struct Journal {
     next_key: u64,
-    appends: Vec<Append>,
-    /// Dropped once the database is closed.
-    closing: Option<Sender<()>>,
     /// Rows that are no longer in the index.
     removed: Vec<u64>,
     commit_at: Option<Instant>,
@@ -47,8 +38,8 @@ struct Journal<'a> {
     retry_at: Option<Instant>,
 }
 
-/// Opens the database and fills `index` from it. Returns the next free key too.
-pub fn recover(spool: &Spool, index: &mut Index) -> Result<(Database, u64), redb::Error> {
+/// Opens the database and fills `index` from it.
+pub fn recover(spool: &Spool, index: &mut Index) -> Result<(Database, Journal), redb::Error> {
     let database = Database::closed(spool.root());
     match database.reopen() {
         Err(error) if database::is_damage(&error) => {
@@ -75,128 +66,142 @@ pub fn recover(spool: &Spool, index: &mut Index) -> Result<(Database, u64), redb
         }
     })?;
     spool.remove_bodies_except(&files)?;
-    Ok((database, next_key))
-}
-
-pub fn run(store: &Store, jobs: &Receiver<Job>, next_key: u64) {
-    let retry_at = (!store.database.is_writable()).then(Instant::now);
+    let retry_at = (!database.is_writable()).then(Instant::now);
     metrics::SPOOL_WRITABLE.set(retry_at.is_none().into());
-    let (appends, removed, closing, commit_at, tidy_at) = Default::default();
-    let mut journal = Journal { store, next_key, appends, removed, closing, commit_at, tidy_at, retry_at };
-    while journal.closing.is_none() {
-        journal.receive(jobs);
-        journal.work();
-    }
-    journal.commit();
-    store.database.close();
+    Ok((database, Journal { next_key, removed: Vec::new(), commit_at: None, tidy_at: None, retry_at }))
 }
 
-impl Journal<'_> {
-    /// Waits for a job or the next deadline, and takes every job that there is.
-    fn receive(&mut self, jobs: &Receiver<Job>) {
-        let first = match self.retry_at.or(self.commit_at).or(self.tidy_at) {
+/// The journal's own thread.
+pub fn run(store: &Store, jobs: &Receiver<Job>) {
+    loop {
+        let deadline = lock(&store.journal).work(store);
+        let first = match deadline {
             Some(at) => jobs.recv_timeout(at.saturating_duration_since(Instant::now())).ok(),
             None => jobs.recv().ok(),
         };
+        let (mut removed, mut closing) = (Vec::new(), None);
         for job in first.into_iter().chain(jobs.try_iter()) {
             match job {
-                Job::Append(append) => self.appends.push(append),
-                Job::Remove(messages) => self.remove(&messages),
-                Job::Close(closed) => self.closing = Some(closed),
+                Job::Remove(messages) => removed.extend(messages),
+                Job::Look => {}
+                Job::Close(closed) => closing = Some(closed),
             }
         }
+        // Files go first, since on a full disk the commit may need their room.
+        for message in removed.iter().filter(|message| message.offset.is_some()) {
+            let _ = fs::remove_file(store.spool.body_path(message.id));
+        }
+        let checkpoint = store.database.checkpoint();
+        let mut journal = lock(&store.journal);
+        if let Err(error) = checkpoint {
+            journal.fail(store, "checkpoint", &error);
+        }
+        journal.remove(&removed);
+        if closing.is_some() {
+            let _ = journal.commit(store, Vec::new());
+            store.database.close();
+            // The lock is kept, so that no late post opens the database again.
+            return std::mem::forget(journal);
+        }
+    }
+}
+
+impl Journal {
+    /// Puts all of `posts` on disk and in their queues, or none.
+    pub fn post(&mut self, store: &Store, posts: Vec<Post>) -> Result<Vec<Message>, Refusal> {
+        if self.deadline().is_none() {
+            let _ = store.jobs.send(Job::Look);
+        }
+        self.commit(store, posts)
     }
 
-    fn work(&mut self) {
+    fn deadline(&self) -> Option<Instant> {
+        self.retry_at.or(self.commit_at).or(self.tidy_at)
+    }
+
+    /// Does what is due, and says when to look again.
+    fn work(&mut self, store: &Store) -> Option<Instant> {
         let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= Instant::now());
         if is_due(self.retry_at) {
-            self.retry();
+            self.retry(store);
         }
-        if !self.appends.is_empty() || is_due(self.commit_at) {
-            self.commit();
+        if is_due(self.commit_at) {
+            let _ = self.commit(store, Vec::new());
         } else if is_due(self.tidy_at) {
-            self.tidy();
+            self.tidy(store);
         }
+        self.deadline()
     }
 
-    /// Files go first, since on a full disk the commit may need their room.
     fn remove(&mut self, messages: &[Message]) {
         for message in messages {
-            if message.offset.is_some() {
-                let _ = fs::remove_file(self.store.spool.body_path(message.id));
-            }
             self.removed.push(message.key);
             self.commit_at.get_or_insert_with(|| Instant::now() + LINGER);
         }
     }
 
-    fn commit(&mut self) {
-        let mut appends = std::mem::take(&mut self.appends);
+    fn commit(&mut self, store: &Store, posts: Vec<Post>) -> Result<Vec<Message>, Refusal> {
         if self.retry_at.is_some() {
-            return refuse(appends);
+            return Err(Refusal::NotDurable);
         }
-        for append in &mut appends {
-            append.message.key = self.next_key;
-            self.next_key += 1;
-        }
-        let rows = appends.iter().map(|Append { room, message, body, .. }| match body {
+        let messages = Vec::from_iter(posts.iter().zip(self.next_key..).map(|(post, key)| store.describe(post, key)));
+        self.next_key += posts.len() as u64;
+        let rows = posts.iter().zip(&messages).map(|(Post { room, body, .. }, message)| match body {
             Body::Inline(text) => (&*room.queue, message, &text[..]),
             Body::File { .. } => (&*room.queue, message, &[][..]),
         });
-        if let Err(error) = self.store.database.commit(rows, &self.removed) {
-            // The commit may have reached the disk all the same, and what is refused must not return.
-            self.removed.extend(appends.iter().map(|append| append.message.key));
-            refuse(appends);
-            return self.fail("commit", &error);
+        match store.database.commit(rows, &self.removed) {
+            Ok(false) => {}
+            Ok(true) => _ = store.jobs.send(Job::Look),
+            Err(error) => {
+                // The commit may have reached the disk all the same, and what is refused must not return.
+                self.removed.extend(messages.iter().map(|message| message.key));
+                drop(posts);
+                self.fail(store, "commit", &error);
+                return Err(Refusal::NotDurable);
+            }
         }
         metrics::COMMITS.add(1);
         (self.removed, self.commit_at, self.tidy_at) = (Vec::new(), None, Some(Instant::now() + REST));
-        for Append { mut room, message, mut body, done } in appends {
+        for (Post { mut room, mut body, .. }, &message) in posts.into_iter().zip(&messages) {
             if let Body::File { file, .. } = &mut body {
                 file.keep();
             }
             let bytes = room.bytes.take().unwrap_or_default();
-            lock(&self.store.index).insert(&room.queue, message, bytes);
-            done(Ok(&message));
+            lock(&store.index).insert(&room.queue, message, bytes);
         }
+        Ok(messages)
     }
 
-    fn tidy(&mut self) {
+    fn tidy(&mut self, store: &Store) {
         self.tidy_at = None;
-        if let Err(error) = self.store.database.tidy() {
-            self.fail("tidy", &error);
+        if let Err(error) = store.database.tidy() {
+            self.fail(store, "tidy", &error);
         }
     }
 
-    fn fail(&mut self, doing: &str, error: &redb::Error) {
+    fn fail(&mut self, store: &Store, doing: &str, error: &redb::Error) {
         log::event("spool-error").with("doing", doing).with("error", error.to_string()).emit();
         metrics::SPOOL_WRITABLE.set(0);
-        self.reopen();
+        reopen(&store.database);
         (self.retry_at, self.tidy_at) = (Some(Instant::now() + REST), None);
     }
 
-    fn retry(&mut self) {
-        if !self.store.database.is_writable() && self.store.spool.takes_writes() {
-            self.reopen();
+    fn retry(&mut self, store: &Store) {
+        if !store.database.is_writable() && store.spool.takes_writes() {
+            reopen(&store.database);
         }
-        self.retry_at = (!self.store.database.is_writable()).then(|| Instant::now() + REST);
+        self.retry_at = (!store.database.is_writable()).then(|| Instant::now() + REST);
         if self.retry_at.is_none() {
             self.commit_at = Some(Instant::now());
             metrics::SPOOL_WRITABLE.set(1);
             log::event("spool-recovered").emit();
         }
     }
-
-    fn reopen(&self) {
-        if let Err(error) = self.store.database.reopen() {
-            log::event("spool-error").with("doing", "reopen").with("error", error.to_string()).emit();
-        }
-    }
 }
 
-fn refuse(appends: Vec<Append>) {
-    for Append { room, body, done, .. } in appends {
-        drop((room, body));
-        done(Err(Refusal::NotDurable));
+fn reopen(database: &Database) {
+    if let Err(error) = database.reopen() {
+        log::event("spool-error").with("doing", "reopen").with("error", error.to_string()).emit();
     }
 }

@@ -27,7 +27,7 @@ use crate::{lock, log, metrics};
 use database::Database;
 use index::Index;
 pub use index::Read;
-use journal::{Append, Job};
+use journal::{Job, Journal};
 pub use quota::Limits;
 pub use spool::BodyFile;
 use spool::Spool;
@@ -40,7 +40,8 @@ pub struct Store {
     lease_taken: Condvar,
     database: Database,
     spool: Spool,
-    journal: mpsc::Sender<Job>,
+    journal: Mutex<Journal>,
+    jobs: mpsc::Sender<Job>,
     /// Random at each start, so that no id repeats even if the spool was lost or restored.
     run: u64,
     serial: AtomicU64,
@@ -73,6 +74,13 @@ pub struct Message {
     pub len: u32,
     /// Where the body starts in its file. `None` if it is in the database.
     offset: Option<u32>,
+}
+
+/// A new message, ready to commit.
+pub struct Post {
+    pub room: Reservation,
+    pub seq: u64,
+    pub body: Body,
 }
 
 /// The base64 text of a new message.
@@ -114,15 +122,15 @@ pub enum Found {
 impl Store {
     pub fn open(path: &Path, limits: Limits) -> Result<Arc<Self>, Failure> {
         let spool = Spool::open(path)?;
-        let (journal, jobs) = mpsc::channel();
-        let mut index = Index::new(limits, journal.clone());
-        let (database, next_key) =
-            journal::recover(&spool, &mut index).map_err(|error| spool::unusable(path, error))?;
+        let (jobs, waiting) = mpsc::channel();
+        let mut index = Index::new(limits, jobs.clone());
+        let (database, journal) = journal::recover(&spool, &mut index).map_err(|error| spool::unusable(path, error))?;
         let run = getrandom::u64().map_err(|error| Failure::runtime(format!("no randomness: {error}"), "try again"))?;
         let (index, lease_taken, serial) = (Mutex::new(index), Condvar::new(), AtomicU64::new(1));
-        let store = Arc::new(Self { index, lease_taken, database, spool, journal, run, serial });
+        let store =
+            Arc::new(Self { index, lease_taken, database, spool, journal: Mutex::new(journal), jobs, run, serial });
         let (for_journal, for_timers) = (store.clone(), store.clone());
-        crate::spawn("journal", move || journal::run(&for_journal, &jobs, next_key))
+        crate::spawn("journal", move || journal::run(&for_journal, &waiting))
             .and_then(|()| crate::spawn("timers", move || for_timers.keep_time()))
             .map_err(|error| Failure::runtime(format!("cannot start a thread: {error}"), "raise the limit on tasks"))?;
         Ok(store)
@@ -147,14 +155,9 @@ impl Store {
         self.spool.body_file(self.new_id())
     }
 
-    /// Calls `done` from the journal's thread, once the message is on disk and in its queue.
-    pub fn post(&self, room: Reservation, seq: u64, body: Body, done: journal::Done) {
-        let (id, offset, len) = match &body {
-            Body::Inline(text) => (self.new_id(), None, text.len() as u32),
-            Body::File { file, offset, len } => (file.id, Some(*offset), *len),
-        };
-        let message = Message { key: 0, id, seq, accepted: crate::unix_time().as_millis() as u64, len, offset };
-        let _ = self.journal.send(Job::Append(Append { room, message, body, done }));
+    /// Waits until `posts` are on disk and in their queues. They share one commit.
+    pub fn post(&self, posts: Vec<Post>) -> Result<Vec<Message>, Refusal> {
+        lock(&self.journal).post(self, posts)
     }
 
     /// Takes what `read` asks for. If there is nothing, `wake` runs when there may be.
@@ -180,8 +183,16 @@ impl Store {
     /// Commits the deletions that are outstanding, or gives up at `deadline`.
     pub fn close(&self, deadline: Instant) {
         let (closed, wait) = mpsc::channel();
-        let _ = self.journal.send(Job::Close(closed));
+        let _ = self.jobs.send(Job::Close(closed));
         let _ = wait.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+    }
+
+    fn describe(&self, post: &Post, key: u64) -> Message {
+        let (id, offset, len) = match &post.body {
+            Body::Inline(text) => (self.new_id(), None, text.len() as u32),
+            Body::File { file, offset, len } => (file.id, Some(*offset), *len),
+        };
+        Message { key, id, seq: post.seq, accepted: crate::unix_time().as_millis() as u64, len, offset }
     }
 
     fn new_id(&self) -> Id {

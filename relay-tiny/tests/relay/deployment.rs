@@ -151,8 +151,11 @@ fn the_units_command_works_within_the_units_confinement() {
     relay.stop();
     wait_until("the trace ends", || fs::read_to_string(relay.path("trace")).unwrap().contains("exit_group"));
 
-    let denied: BTreeSet<_> = words("SystemCallFilter=~").flat_map(system_calls).collect();
-    let allowed = &system_calls(words("SystemCallFilter=").next().unwrap()) - &denied;
+    let filters = unit.lines().filter_map(|line| line.strip_prefix("SystemCallFilter="));
+    let allowed = filters.fold(BTreeSet::new(), |allowed, filter| {
+        let named = filter.trim_start_matches('~').split(' ').flat_map(system_calls).collect();
+        if filter.starts_with('~') { &allowed - &named } else { &allowed | &named }
+    });
     let trace = fs::read_to_string(relay.path("trace")).unwrap();
     let calls = trace.lines().filter_map(|line| line.split_once(' ')?.1.trim_start().split_once('('));
     let calls: Vec<_> = calls.filter(|(name, _)| !name.contains(' ')).collect();

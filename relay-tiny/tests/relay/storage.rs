@@ -23,7 +23,7 @@ fn size(directory: &Path) -> u64 {
     files(directory).iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
 }
 
-/// Small ones that reach redb, a large one, and small ones that are still in the write-ahead log.
+/// Small ones and a large one.
 fn post_a_mixture(relay: &Relay) -> Vec<(u64, Vec<u8>)> {
     let sent: Vec<_> = (0..100).map(|seq| (seq, Random(seq).bytes(if seq == 90 { 100_000 } else { 2000 }))).collect();
     let mut client = relay.connect();
@@ -35,6 +35,23 @@ fn post_a_mixture(relay: &Relay) -> Vec<(u64, Vec<u8>)> {
 fn nothing_accepted_is_lost_to_kill_9_under_load() {
     let (accepted, lost) = crashes(&mut Relay::start(&[]), 25);
     assert!(accepted > 200 && lost == 0, "lost {lost} of {accepted}");
+}
+
+/// Half of the write-ahead log holds 64 of these messages.
+#[test]
+fn messages_are_whole_before_and_after_a_kill_wherever_the_log_has_got_to() {
+    let (mut relay, mut sent) = (Relay::start(&[("MAX_DEPTH", "1000")]), Vec::new());
+    for count in [66, 70, 130, 400] {
+        let mut client = relay.connect();
+        for seq in (sent.len() as u64..).take(count) {
+            sent.push((seq, Random(seq).bytes(10_000)));
+            client.post(S2C, STATION, seq, &sent[seq as usize].1).accepted();
+        }
+        assert!(client.call("GET", &format!("{S2C}?lease=5m"), CONTROL, b"").messages() == sent);
+        relay.kill();
+        relay.restart();
+    }
+    assert!(relay.connect().take(S2C, CONTROL).messages() == sent);
 }
 
 /// `kill -9` spares the page cache, so only the order of the system calls can show this.
@@ -153,7 +170,8 @@ fn messages_expire_unasked_and_their_space_comes_back() {
         client.post(&format!("/v1/e/s{}/c2s", seq % 3), CONTROL, seq, &vec![0; size]).accepted();
     }
     relay.wait_for_metric("expired_total", 600);
-    wait_until("the spool has shrunk", || size(&relay.path("spool")) < 1_500_000);
+    // The write-ahead log keeps its 2 MiB.
+    wait_until("the spool has shrunk", || size(&relay.path("spool")) < (2 << 20) + 1_250_000);
     assert!(client.take("/v1/e/s0/c2s", STATION).messages().is_empty());
 }
 
