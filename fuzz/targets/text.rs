@@ -1,7 +1,8 @@
-//! What people paste: tokens, enrolment codes, keys, fingerprints, times, durations and sizes.
+//! What people paste: tokens, enrolment codes, keys, fingerprints, times, durations, sizes and URLs.
 #![no_main]
 
 use base64ct::{Base64UrlUnpadded, Encoding};
+use seal_bin::relay::{RelayUrl, Trouble};
 use seal_core::codec::{Raw, digest};
 use seal_core::link::Code;
 use seal_core::token::{Access, Token};
@@ -11,12 +12,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // The input is also tried as what is inside a token or a code, since no fuzzer would find a checksum.
     token(&format!("hl1.{}.{}", Base64UrlUnpadded::encode_string(input), "A".repeat(86)));
     code(&format!("hle1.{}", Base64UrlUnpadded::encode_string(&[input, &digest(&Raw(input))[..4]].concat())));
+    assert!(!Trouble::from_answer(401, input).failure().to_string().contains('\x1b'));
     let Ok(text) = str::from_utf8(input) else { return };
     token(text);
     code(text);
     assert!(text.parse::<PublicIdentity>().ok().is_none_or(|key| key.to_string() == text));
     assert!(text.parse::<Utc>().ok().is_none_or(|time| time.as_str() == text));
     assert!(Fingerprint::parse(text).is_none_or(|print| Fingerprint::parse(&print.to_string()) == Some(print)));
+    assert!(text.parse::<RelayUrl>().ok().is_none_or(|url| url.to_string().parse() == Ok(url)));
     let _ =
         (seal_bin::keys::parse_peer(text, "it"), seal_bin::cli::parse_duration(text), seal_bin::cli::parse_size(text));
 });

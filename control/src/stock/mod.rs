@@ -21,6 +21,7 @@ mod send;
 
 use std::path::PathBuf;
 
+pub use filing::Clerk;
 pub use inbox::{MAX_SEALED, file_due, receive};
 use ledger::Ledger;
 use seal_bin::{Failure, Result, keys, trust_file};

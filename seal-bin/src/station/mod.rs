@@ -22,7 +22,8 @@ mod supervisor;
 pub use check::check;
 pub use config::Options;
 pub use enrol::enrol;
-pub use steps::pin;
+pub use spool::Spool;
+pub use steps::{list, pin, problems};
 pub use supervisor::serve;
 
 /// The station's script, for installations that have only binaries.
