@@ -49,6 +49,15 @@ impl From<Failure> for Problem {
     }
 }
 
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        match problem {
+            Problem::Relay(trouble) => trouble.failure(),
+            Problem::Local(failure) => failure,
+        }
+    }
+}
+
 /// What a delivery meant, beyond what it added to the logs.
 pub enum News {
     Nothing,

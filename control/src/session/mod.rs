@@ -42,8 +42,6 @@ pub struct Session {
     outage: Option<Trouble>,
     said: HashSet<String>,
     greeted: bool,
-    /// Replies cannot be stored here, as when the logs have reached their limit.
-    cannot_file: bool,
     is_cancelling: bool,
     cancel_is_lost: bool,
     pub interrupts: u32,
@@ -70,7 +68,6 @@ impl Session {
             outage: None,
             said: HashSet::new(),
             greeted: false,
-            cannot_file: false,
             is_cancelling: false,
             cancel_is_lost: false,
             interrupts: 0,
@@ -83,7 +80,7 @@ impl Session {
     }
 
     /// Takes in whatever is waiting at the relay. Fails if the relay cannot be had within a few seconds.
-    pub fn collect_waiting(&mut self) -> Result<()> {
+    pub fn collect_waiting(&mut self) -> Result<(), Problem> {
         let (began, mut rubbish) = (Instant::now(), 0);
         loop {
             let mut news = Vec::new();
@@ -96,14 +93,10 @@ impl Session {
             match polled {
                 Ok(count) if is_enough(count) => return Ok(()),
                 Ok(_) => self.polls.succeeded(),
-                Err(Problem::Local(failure)) => {
-                    self.cannot_file = true;
-                    return Err(failure);
+                Err(Problem::Relay(trouble)) if !self.polls.is_persistent() && !trouble.needs_a_person() => {
+                    thread::sleep(self.poll_failed(&trouble));
                 }
-                Err(Problem::Relay(trouble)) if self.polls.is_persistent() || trouble.needs_a_person() => {
-                    return Err(trouble.failure());
-                }
-                Err(Problem::Relay(trouble)) => thread::sleep(self.poll_failed(&trouble)),
+                Err(problem) => return Err(problem),
             }
         }
     }

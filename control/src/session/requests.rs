@@ -9,6 +9,7 @@ use seal_core::link::{MAX_OPEN, Order, Request, RunId, SubmitError};
 use super::{Patience, SILENCE, Session};
 use crate::link::{Link, now};
 use crate::logs::REFUSED;
+use crate::mailbox::Problem;
 
 impl Session {
     /// Puts a request in the outbox and posts it. It waits until `until` for a station that has yet to make an offer.
@@ -22,9 +23,10 @@ impl Session {
             return self.submit_v1(order, life, until);
         }
         // A station that floods its logs must not thereby keep a stop or a revocation from being sent.
-        self.collect_waiting().or_else(|failure| {
-            if self.cannot_file && !matches!(order, Order::Step { .. }) { Ok(()) } else { Err(failure) }
-        })?;
+        match self.collect_waiting() {
+            Err(Problem::Local(_)) if !matches!(order, Order::Step { .. }) => {}
+            collected => collected?,
+        }
         if self.greeted {
             // Its epoch may be gone. Finding that out first keeps this request from being in doubt.
             self.ping(Duration::from_secs(3))?;

@@ -7,7 +7,7 @@ use seal_bin::{Failure, Result};
 
 use super::{ESTATE, JSON, STATION, estate, named_station};
 use crate::fleet::{self, DEFAULT_PARALLEL};
-use crate::mailbox::{Mailbox, Problem};
+use crate::mailbox::Mailbox;
 use crate::screen;
 
 pub const DOCTOR: Verb = Verb {
@@ -62,12 +62,7 @@ fn doctor(args: &mut Args) -> Result<u8> {
 }
 
 fn examine(mailbox: &Mailbox, is_reachable: bool) -> Result<Vec<Result<String>>> {
-    let waiting = match is_reachable.then(|| mailbox.peek()) {
-        Some(Err(Problem::Relay(trouble))) => Some(trouble.failure()),
-        Some(Err(Problem::Local(failure))) => Some(failure),
-        Some(Ok(finding)) => finding,
-        None => None,
-    };
+    let waiting = if is_reachable { mailbox.peek().unwrap_or_else(|problem| Some(problem.into())) } else { None };
     let (link, station) = (mailbox.lock()?, &mailbox.station);
     let earlier = link
         .last_refusal()

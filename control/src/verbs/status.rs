@@ -71,7 +71,7 @@ impl Report {
     fn gather(session: &mut Session, ping: bool) -> Result<Self> {
         let mut problems = Vec::new();
         let is_revoked = session.mailbox.lock()?.peer.revoked;
-        let reached = if is_revoked { Ok(()) } else { session.collect_waiting() };
+        let reached = if is_revoked { Ok(()) } else { session.collect_waiting().map_err(Failure::from) };
         let is_alive = if ping && reached.is_ok() && !session.mailbox.is_stock {
             Some(session.ping(PING_PATIENCE)?)
         } else {
