@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use e2e::proxy::{Fault, Proxy};
-use e2e::{Station, World, eventually};
+use e2e::{Station, World, eventually, numbers};
 
 fn behind_a_proxy() -> (World, Proxy, Station) {
     let world = World::new();
@@ -13,10 +13,6 @@ fn behind_a_proxy() -> (World, Proxy, Station) {
     let station = world.station("web-01", &[]);
     world.ok(&["run", "tools"]);
     (world, proxy, station)
-}
-
-fn numbers(last: u32) -> String {
-    (1..=last).map(|number| format!("{number}\n")).collect()
 }
 
 #[test]

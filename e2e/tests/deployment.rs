@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use e2e::{Process, Station, World, eventually, repository};
+use e2e::{Process, Station, World, eventually, numbers, repository};
 use tempfile::TempDir;
 
 /// Where the servers listen, and the name in their certificate. Clients take their ports on another address.
@@ -95,10 +95,6 @@ fn whole_loop(world: &World, front: &Server) -> Station {
     station.step("count", "seq 400000; exit 3");
     assert!(world.run(&["run", "count"]).exits(3) == numbers(400_000));
     station
-}
-
-fn numbers(last: u32) -> String {
-    (1..=last).map(|number| format!("{number}\n")).collect()
 }
 
 /// Control's and the station's own checks both fail, and say `why`.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use e2e::{Process, Station, World, contains, eventually, files_under};
+use e2e::{Process, Station, World, contains, eventually, files_under, numbers};
 use serde_json::Value;
 
 const ACTION: &str = "#!/bin/sh\n# Restarts it.\n# heliograph-mode: action\necho ran >> marks\n";
@@ -362,9 +362,7 @@ fn a_station_cannot_fill_controls_disk_and_the_bound_loses_nothing() {
     });
     station.start(&[]);
     fs::write(&settings, usual).unwrap();
-    eventually("the log is whole", || {
-        world.run(&["watch"]).stdout == (1..=1_000_000).map(|n| format!("{n}\n")).collect::<String>().as_bytes()
-    });
+    eventually("the log is whole", || world.run(&["watch"]).stdout == numbers(1_000_000).as_bytes());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use e2e::proxy::Proxy;
-use e2e::{Process, Station, World, eventually, files_under};
+use e2e::{Process, Station, World, eventually, files_under, numbers};
 
 const MARK: &str = "# heliograph-env: N\necho $N >> marks; echo done $N";
 
@@ -210,10 +210,6 @@ impl SmallDisk {
     fn step(&self, name: &str, body: &str) {
         self.sh(&format!("cat > steps/{name}.sh <<'EOF'\n# heliograph-mode: read-only\n{body}\nEOF"));
     }
-}
-
-fn numbers(last: u32) -> String {
-    (1..=last).map(|number| format!("{number}\n")).collect()
 }
 
 #[test]

@@ -64,14 +64,9 @@ impl Redactor {
         for piece in input.chunks(WINDOW as usize) {
             self.held.bytes.extend_from_slice(piece);
             self.scan();
-            self.idle(out);
+            let matching = self.matcher.undecided().clamp(self.scanned.saturating_sub(WINDOW), self.scanned);
+            self.held.release(self.key.as_ref().map_or(matching, |key| matching.min(key.undecided())), out);
         }
-    }
-
-    /// Appends to `out` whatever can no longer be part of a secret. [`push`](Self::push) ends by doing this.
-    pub fn idle(&mut self, out: &mut Vec<u8>) {
-        let matching = self.matcher.undecided().clamp(self.scanned.saturating_sub(WINDOW), self.scanned);
-        self.held.release(self.key.as_ref().map_or(matching, |key| matching.min(key.undecided())), out);
     }
 
     /// Ends the stream, and appends the rest to `out`.

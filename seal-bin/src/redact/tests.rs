@@ -13,7 +13,6 @@ fn run<'a>(redactor: &mut Redactor, pieces: impl IntoIterator<Item = &'a [u8]>) 
     let mut out = Vec::new();
     for piece in pieces {
         redactor.push(piece, &mut out);
-        redactor.idle(&mut out);
     }
     redactor.finish(&mut out);
     out
@@ -151,7 +150,6 @@ fn a_prompt_shows_at_once_and_a_possible_secret_waits() {
     ] {
         let (mut redactor, mut out) = (redactor(&[]), Vec::new());
         redactor.push(written.as_bytes(), &mut out);
-        redactor.idle(&mut out);
         assert_eq!(String::from_utf8(out).unwrap(), shown);
     }
 }
