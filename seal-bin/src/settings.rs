@@ -43,12 +43,12 @@ impl Settings {
 
     /// The text of a file that [`load`](Self::load) reads back as these settings.
     pub fn to_text(&self) -> String {
-        let line =
-            |(name, value): &(String, String)| match value.starts_with(['"', '\'']) || value.contains([' ', '\t']) {
-                true if value.contains('\'') => format!("{name}=\"{value}\"\n"),
-                true => format!("{name}='{value}'\n"),
-                false => format!("{name}={value}\n"),
-            };
+        let line = |(name, value): &(String, String)| {
+            let needs_quotes = value.starts_with(['"', '\'']) || value.contains(char::is_whitespace);
+            // A value with both kinds of quote in it can only have been read bare.
+            let quote = ["'", "\""].into_iter().find(|quote| needs_quotes && !value.contains(quote)).unwrap_or("");
+            format!("{name}={quote}{value}{quote}\n")
+        };
         self.0.iter().map(line).collect()
     }
 }
@@ -75,4 +75,17 @@ fn parse_line(line: &str) -> Result<(String, String), &'static str> {
         _ => [" #", "\t#"].iter().fold(rest, |value, comment| value.split(comment).next().unwrap_or(value)).trim(),
     };
     Ok((name.to_owned(), value.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_is_read_is_written_back_with_the_same_meaning() {
+        for line in ["A=it's \"so\"", "A='\u{a0}'", "A=' #'", "A=\"'\"", "A='\"'", "A=#"] {
+            let setting = parse_line(line).unwrap();
+            assert_eq!(parse_line(Settings(vec![setting.clone()]).to_text().trim()), Ok(setting));
+        }
+    }
 }

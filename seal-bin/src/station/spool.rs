@@ -21,6 +21,8 @@ const RESERVE: usize = 3;
 /// Emptied segments that are kept while a log is flowing, since reuse is cheaper than allocation.
 const SPARE: usize = 16;
 const IN_MEMORY: usize = 2 << 20;
+/// No spool gets this far, so a position beyond it is damage, and no sum of positions overflows.
+const FURTHEST: u64 = 1 << 62;
 
 pub struct Spool {
     directory: PathBuf,
@@ -42,10 +44,11 @@ impl Spool {
     pub fn open(directory: &Path, bound: u64) -> Result<Self> {
         let (base_file, base) = Twin::open(&directory.join("base"), 4096)?;
         let names = fs::read_dir(directory).into_iter().flatten().flatten();
-        let segments: BTreeSet<u64> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        let segments: BTreeSet<u64> = names.filter_map(|entry| segment_number(entry.file_name().to_str()?)).collect();
         // With no base the records cannot be found. Starting beyond them declares them given up.
         let beyond = Mark { position: segments.last().map_or(0, |last| (last + 1) * SEGMENT), ..Mark::default() };
-        let base = base.and_then(|base| Mark::decode_all(&base)).unwrap_or(beyond);
+        let base =
+            base.and_then(|base| Mark::decode_all(&base)).filter(|base| base.position < FURTHEST).unwrap_or(beyond);
         let (unsynced, directory) = (BTreeSet::new(), directory.into());
         let mut spool = Self {
             directory,
@@ -210,6 +213,11 @@ impl Outbox for Spool {
     }
 }
 
+/// `None` for a stray file, whose name the spool would not have chosen.
+fn segment_number(name: &str) -> Option<u64> {
+    name.parse().ok().filter(|&number: &u64| number.to_string() == name && number < FURTHEST / SEGMENT - 1)
+}
+
 /// Splits a range of positions at segment boundaries: the segment, the offset in it, and the part of the range.
 fn pieces(position: u64, length: usize) -> impl Iterator<Item = (u64, u64, std::ops::Range<usize>)> {
     let mut done = 0;
@@ -263,6 +271,18 @@ mod tests {
         }
         spool.release(spool.end());
         assert_eq!(spool.segments.len(), RESERVE);
+    }
+
+    #[test]
+    fn a_stray_file_or_an_impossible_base_costs_no_later_record() {
+        for stray in ["01", "+0", "18446744073709551615"] {
+            let directory = tempfile::tempdir().unwrap();
+            fs::write(directory.path().join(stray), "").unwrap();
+            let base = Mark { position: u64::MAX, ..Mark::default() };
+            Twin::open(&directory.path().join("base"), 0).unwrap().0.save(&base, true).unwrap();
+            let end = push(&mut Spool::open(directory.path(), u64::MAX).unwrap(), b"kept");
+            assert_eq!(Spool::open(directory.path(), u64::MAX).unwrap().end(), end);
+        }
     }
 
     #[test]
