@@ -3,19 +3,25 @@
 use std::io::{self, BufReader, Read};
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use seal_bin::relay::{RelayUrl, Trouble};
 use seal_bin::{Failure, Result};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Error, Proxy, ProxyProtocol};
+use ureq::{Agent, Error, Proxy, ProxyProtocol, Timeout};
 
 /// A relay holds a poll for 25 s, so only a longer silence is a failure.
 const SILENCE: Duration = Duration::from_secs(45);
+const CONNECTING: Duration = Duration::from_secs(20);
+/// A relay that gives a byte now and then is never silent.
+const LONGEST_CALL: Duration = Duration::from_secs(900);
 
-/// Made on first use, since loading the CA store costs more than most commands do.
-pub struct Http(std::sync::LazyLock<Agent, Box<dyn FnOnce() -> Agent + Send>>);
+pub struct Http {
+    /// Made on first use, since loading the CA store costs more than most commands do.
+    agent: LazyLock<Agent, Box<dyn FnOnce() -> Agent + Send>>,
+    proxy: Option<Proxy>,
+}
 
 /// A reply's body as it arrives.
 pub struct Body(BufReader<ureq::BodyReader<'static>>);
@@ -23,8 +29,13 @@ pub struct Body(BufReader<ureq::BodyReader<'static>>);
 impl Http {
     pub fn new(url: &RelayUrl) -> Result<Self> {
         // Plain HTTP stays on this machine, and a proxy must not take it elsewhere.
-        let (is_plain, proxy) = (url.is_plain(), if url.is_plain() { None } else { proxy_for(url)? });
-        Ok(Self(std::sync::LazyLock::new(Box::new(move || {
+        let proxy = if url.is_plain() { None } else { proxy_for(url)? };
+        Ok(Self::with(url.is_plain(), proxy, LONGEST_CALL))
+    }
+
+    fn with(is_plain: bool, proxy: Option<Proxy>, longest_call: Duration) -> Self {
+        let through = proxy.clone();
+        let agent = move || {
             #[allow(
                 deprecated,
                 reason = "ring has no post-quantum key exchange, but TLS guards only the token, and ring builds everywhere"
@@ -37,17 +48,20 @@ impl Http {
             });
             let config = Agent::config_builder()
                 .tls_config(tls.build())
-                .proxy(proxy)
+                .proxy(through)
                 .http_status_as_error(false)
                 .max_redirects(0)
                 .user_agent(concat!("heliograph/", env!("CARGO_PKG_VERSION")))
                 .max_idle_connections(256)
                 .max_idle_connections_per_host(256)
-                .timeout_connect(Some(Duration::from_secs(20)))
+                .timeout_global(Some(longest_call))
+                .timeout_resolve(Some(CONNECTING))
+                .timeout_connect(Some(CONNECTING))
                 .timeout_per_read(Some(SILENCE))
                 .timeout_per_write(Some(SILENCE));
             config.build().into()
-        }))))
+        };
+        Self { agent: LazyLock::new(Box::new(agent)), proxy }
     }
 
     /// Gets `url`, giving the body to `read` if the status is 200.
@@ -59,17 +73,27 @@ impl Http {
     ) -> Result<T, Trouble> {
         let request = token
             .iter()
-            .fold(self.0.get(url), |request, token| request.header("Authorization", format!("Bearer {token}")));
-        read(&mut expect(200, request.call())?)
+            .fold(self.agent.get(url), |request, token| request.header("Authorization", format!("Bearer {token}")));
+        read(&mut expect(200, request.call().map_err(|error| self.trouble(error))?)?)
     }
 
     /// Posts `body`, and succeeds only if the status is `wanted`.
     pub fn post(&self, url: &str, token: &str, body: &[u8], wanted: u16) -> Result<(), Trouble> {
         let request =
-            self.0.post(url).header("Authorization", format!("Bearer {token}")).content_type("application/json");
+            self.agent.post(url).header("Authorization", format!("Bearer {token}")).content_type("application/json");
         // Reading the reply frees the connection for the next call.
-        expect(wanted, request.send(body))?.start();
+        expect(wanted, request.send(body).map_err(|error| self.trouble(error))?)?.start();
         Ok(())
+    }
+
+    /// ureq reports a proxy that cannot be found or reached as it would the relay.
+    fn trouble(&self, error: Error) -> Trouble {
+        let was_connected = matches!(error, Error::Timeout(phase) if phase != Timeout::Connect);
+        match (trouble(error), &self.proxy) {
+            (Trouble::Dns(why), Some(proxy)) if !proxy.resolve_target() => Trouble::Proxy(why),
+            (Trouble::Unreachable(why), Some(_)) if !was_connected => Trouble::Proxy(why),
+            (trouble, _) => trouble,
+        }
     }
 }
 
@@ -82,8 +106,7 @@ impl Body {
     }
 }
 
-fn expect(wanted: u16, response: Result<ureq::http::Response<ureq::Body>, Error>) -> Result<Body, Trouble> {
-    let response = response.map_err(trouble)?;
+fn expect(wanted: u16, response: ureq::http::Response<ureq::Body>) -> Result<Body, Trouble> {
     let status = response.status().as_u16();
     let mut body = Body(BufReader::with_capacity(64 << 10, response.into_body().into_reader()));
     if status == wanted { Ok(body) } else { Err(Trouble::from_answer(status, &body.start())) }
@@ -92,7 +115,7 @@ fn expect(wanted: u16, response: Result<ureq::http::Response<ureq::Body>, Error>
 fn trouble(error: Error) -> Trouble {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     match &error {
-        Error::HostNotFound => Trouble::Dns(error.to_string()),
+        Error::HostNotFound | Error::Timeout(Timeout::Resolve) => Trouble::Dns(error.to_string()),
         Error::ConnectProxyFailed(_) | Error::InvalidProxyUrl => Trouble::Proxy(error.to_string()),
         Error::Tls(_) | Error::Rustls(_) => Trouble::Tls(error.to_string()),
         Error::Protocol(_) => Trouble::Impostor(0),
@@ -180,7 +203,34 @@ impl embedded_io::BufRead for Body {
 
 #[cfg(test)]
 mod tests {
-    use super::exempts;
+    use std::io::Write;
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_relay_that_trickles_cannot_hold_a_call_for_ever() {
+        let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", relay.local_addr().unwrap());
+        std::thread::spawn(move || -> io::Result<()> {
+            let mut client = relay.accept()?.0;
+            client.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\n")?;
+            (0..1000).try_for_each(|_| {
+                std::thread::sleep(Duration::from_millis(30));
+                client.write_all(b" ")
+            })
+        });
+        let read = Http::with(true, None, Duration::from_millis(200)).get(&url, None, |body| Ok(body.start().len()));
+        assert_ne!(read, Ok(1000));
+    }
+
+    #[test]
+    fn a_proxy_that_is_down_is_not_taken_for_the_relay() {
+        let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let call = |proxy| Http::with(true, proxy, LONGEST_CALL).get(&format!("https://{closed}"), None, |_| Ok(()));
+        assert!(matches!(call(Proxy::new(&closed.to_string()).ok()), Err(Trouble::Proxy(_))));
+        assert!(matches!(call(None), Err(Trouble::Unreachable(_))));
+    }
 
     #[test]
     fn no_proxy_covers_subdomains_and_networks_as_it_does_for_curl() {

@@ -1,6 +1,7 @@
 //! Whatever lies between the ends may fail in any way. Each way is named once, and loses nothing.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use e2e::proxy::{Fault, Proxy};
@@ -200,5 +201,22 @@ fn a_full_queue_and_expired_messages_are_healed_by_resending() {
         }
         assert!(world.ok(&["watch"]) == numbers(1_000_000));
         assert_eq!(station.read("marks"), "run\n");
+    }
+}
+
+#[test]
+fn a_broken_handshake_is_not_blamed_on_a_certificate_and_another_protocol_is_named() {
+    let world = World::new();
+    let mut station = world.enrol("web-01");
+    for (scheme, answer, why) in [("https", "", "cannot reach the relay"), ("http", "SSH-2.0-x\r\n", "not speak HTTP")]
+    {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        station.set("RELAY_URL", format!("{scheme}://{}", server.local_addr().unwrap()));
+        std::thread::spawn(move || {
+            let mut client = server.accept()?.0;
+            client.read(&mut [0; 4096]).and_then(|_| client.write_all(answer.as_bytes()))
+        });
+        let said = station.run(&["check", "--allow-root"]).exits(1);
+        assert!(said.contains(why), "{said}");
     }
 }

@@ -116,7 +116,7 @@ pub enum Trouble {
     /// A poll was held for a while, and then dropped with no answer.
     PollCut(Duration),
     ReplyCut,
-    /// Something that is not a relay answered, with this status.
+    /// Something that is not a relay answered, with this status, or 0 if it did not speak HTTP.
     Impostor(u16),
     Token(String),
     TooLarge,
@@ -178,6 +178,9 @@ impl Trouble {
                 "the relay's reply was cut short".into(),
                 "nothing is lost; if it goes on, check the network and any proxy",
             ),
+            Self::Impostor(0) => {
+                ("something that does not speak HTTP answered in place of the relay".into(), "check the relay's URL")
+            }
             Self::Impostor(status) => (
                 format!("a web page or another service answered in place of the relay (HTTP {status})"),
                 "check the relay's URL, and whether a proxy or portal wants a login",

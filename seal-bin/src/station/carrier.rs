@@ -96,14 +96,17 @@ impl Carrier {
     }
 }
 
-/// The meanings are those of curl(1), "EXIT CODES".
+/// The meanings are those of curl(1), "EXIT CODES". Where one code has several causes, only curl's words tell them apart.
 fn curl_trouble(code: i32, complaint: String) -> Trouble {
     match code {
         5 | 97 => Trouble::Proxy(complaint),
         6 => Trouble::Dns(complaint),
-        7 | 56 if complaint.contains("CONNECT") || complaint.contains("proxy") => Trouble::Proxy(complaint),
-        16 | 18 | 52 | 55 | 56 | 92 => Trouble::ReplyCut,
-        35 | 51 | 58 | 60 | 77 | 83 | 90 | 91 => Trouble::Tls(complaint),
+        7 | 28 | 56 if complaint.contains("CONNECT") || complaint.contains("proxy") => Trouble::Proxy(complaint),
+        35 | 56 if complaint.contains("certificate") => Trouble::Tls(complaint),
+        51 | 58 | 60 | 77 | 82 | 83 | 90 | 91 => Trouble::Tls(complaint),
+        1 if complaint.contains("HTTP/") => Trouble::Impostor(0),
+        8 => Trouble::Impostor(0),
+        16 | 18 | 52 | 55 | 56 | 92 | 95 => Trouble::ReplyCut,
         _ => Trouble::Unreachable(complaint),
     }
 }
