@@ -271,3 +271,50 @@ fn both_clients_outwait_a_poll_and_an_idle_station_writes_nothing() {
     assert!(!waiting.stderr().contains("relay"), "{}", waiting.stderr());
     assert!(!station.process().stderr().contains("the relay"), "{}", station.process().stderr());
 }
+
+#[test]
+fn the_built_in_steps_work_with_busybox_alone_and_no_ps_shows_arguments() {
+    let world = World::new();
+    let mut station = world.enrol("web-01");
+    let bin = station.path("bin").display().to_string();
+    fs::create_dir(&bin).unwrap();
+    Process::spawn(world.command("busybox".as_ref()).args(["--install", "-s", &bin])).finish().ok();
+    station.set("PATH", format!("{bin}:{}", std::env::var("PATH").unwrap()));
+    station.start(&[]);
+    for (step, shown) in [("disk", "Inodes"), ("env", "== memory"), ("processes", "PPID")] {
+        let log = world.ok(&["run", step]);
+        assert!(log.contains(shown) && !log.contains("Usage:"), "{log}");
+    }
+
+    // As BusyBox's is when it is built with no options.
+    fs::remove_file(station.path("bin/ps")).unwrap();
+    station.write("bin/ps", "#!/bin/sh\necho '  PID USER COMMAND'; echo '    1 root mysql -pHunter2'\n");
+    fs::set_permissions(station.path("bin/ps"), PermissionsExt::from_mode(0o755)).unwrap();
+    let log = world.ok(&["run", "processes"]);
+    assert!(log.contains("heliograph") && !log.contains("Hunter2"), "{log}");
+}
+
+#[test]
+fn the_init_script_does_not_take_itself_for_the_station() {
+    let world = World::new();
+    let mut station = Station::new(&world, "web-01");
+    station.write("defaults", "STATION_PID=pid\n");
+    station.set("STATION_DEFAULTS", "./defaults");
+    station.launcher = vec!["sh".into()];
+    let init = e2e::repository().join("station/heliograph-station.init");
+    station.run(&["-c", r#"echo $$ > pid && exec sh "$0" status"#, init.to_str().unwrap()]).exits(1);
+    // To grep, /proc/self is grep.
+    station.write("pid", "self\n");
+    station.run(&[init.to_str().unwrap(), "status"]).exits(1);
+}
+
+#[test]
+fn a_settings_file_that_the_station_may_not_read_is_named() {
+    let world = World::new();
+    let mut station = world.enrol("web-01");
+    fs::set_permissions(station.path("station.env"), PermissionsExt::from_mode(0o000)).unwrap();
+    if rustix::process::geteuid().is_root() {
+        station.launcher.splice(0..0, ["setpriv", "--bounding-set=-all", "--inh-caps=-all"].map(Into::into));
+    }
+    station.run(&["--allow-root"]).says(1, "cannot read station.env").says(1, "run as its owner");
+}
