@@ -144,3 +144,45 @@ fn a_log_of_a_gibibyte_arrives_intact_with_every_process_under_16_mib() {
     println!("peak KiB of control, station, relay and curl: {peaks:?}");
     assert!(peaks.iter().all(|&peak| peak < 16 << 10), "{peaks:?}");
 }
+
+fn strace(world: &World, options: &[&str]) -> Vec<String> {
+    let trace = world.path("trace").display().to_string();
+    ["strace", "-f", "-y", "-o", &trace].iter().chain(options).map(ToString::to_string).collect()
+}
+
+fn control_under(world: &World, launcher: &[String], arguments: &[&str]) -> e2e::Outcome {
+    let mut command = world.command(launcher[0].as_ref());
+    command.args(&launcher[1..]).arg(&world.programs.control).args(arguments).env("HELIOGRAPH_HOME", &world.home);
+    Process::spawn(&mut command).finish()
+}
+
+#[test]
+fn a_request_is_on_disk_at_control_once_sent_and_an_action_and_its_author_at_the_station_before_it_starts() {
+    let world = World::new();
+    let mut station = world.enrol("web-01");
+    let (strace, trace) = (strace(&world, &["-e", "fsync,fdatasync,execve"]), world.path("trace"));
+    control_under(&world, &strace, &["send", "reboot", "--confirm"]).ok();
+    let calls = fs::read_to_string(&trace).unwrap();
+    let since_listed = calls.split_once("/index>").expect(&calls).1;
+    assert!(["/logs/payments>", "/state.a>", "/state.b>"].iter().all(|file| since_listed.contains(file)), "{calls}");
+
+    station.write("steps/reboot.sh", "# heliograph-mode: action\n");
+    station.launcher.splice(0..0, strace.iter().map(Into::into));
+    station.run(&["--allow-root", "--allow-actions", "--once"]).ok();
+    let calls = fs::read_to_string(&trace).unwrap();
+    let between =
+        calls.split_once("/audit.log>").and_then(|(_, rest)| rest.split_once("steps/reboot.sh")).expect(&calls).0;
+    assert!(between.contains("/ledger.a>") && between.contains("/ledger.b>"), "{calls}");
+}
+
+#[test]
+fn a_prune_that_is_killed_part_way_leaves_the_newest_log_listed() {
+    let world = World::new();
+    let _station = world.station("web-01", &[]);
+    world.ok(&["run", "tools"]);
+    let index = world.home.join("logs/payments/index");
+    fs::write(&index, format!("\n0123456789abcdef db{}", fs::read_to_string(&index).unwrap())).unwrap();
+    let killer = strace(&world, &["-e", "inject=ftruncate:error=EIO:signal=KILL"]);
+    assert_eq!(control_under(&world, &killer, &["logs", "prune", "--older-than", "1d"]).code, None);
+    assert!(world.ok(&["logs", "--last"]).contains("request: tools"));
+}

@@ -90,9 +90,12 @@ pub fn reserve(file: &File, length: u64) -> io::Result<()> {
     }
 }
 
-/// Makes a directory's entries durable.
+/// Makes a directory's entries durable. Some file systems, such as shared folders, have no way to, and say EINVAL.
 pub fn sync_dir(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
+    match File::open(path)?.sync_all() {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        synced => synced,
+    }
 }
 
 /// Raises the soft limit on open files as far as is allowed, for work on many stations at once.
@@ -114,4 +117,13 @@ fn staged(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
     file.write_all(contents)?;
     file.as_file().sync_all()?;
     Ok(file)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    #[test]
+    fn a_file_system_that_cannot_sync_a_directory_is_still_usable() {
+        assert!(std::fs::File::open("/proc").unwrap().sync_all().is_err());
+        super::sync_dir("/proc".as_ref()).unwrap();
+    }
 }

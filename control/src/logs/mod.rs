@@ -79,9 +79,11 @@ impl Shelf {
             let mut index = File::options().append(true).create(true).mode(0o600).open(&self.index)?;
             // Shared with other appends, and kept apart from `Index::tidy`.
             index.lock_shared()?;
+            let is_new = index.metadata()?.len() == 0;
             // Starting each line with its newline keeps a torn one from spoiling the next.
             index.write_all(format!("\n{id} {}", self.station).as_bytes())?;
-            index.sync_data()
+            index.sync_data()?;
+            if is_new { files::sync_dir(files::parent(&self.index)) } else { Ok(()) }
         };
         append().cannot("write", &self.index)
     }
@@ -176,7 +178,8 @@ impl Index {
         index.lock().cannot("lock", &path)?;
         let kept: String =
             Self::load(estate)?.runs(estate, None, "").map(|(shelf, id)| format!("\n{id} {}", shelf.station)).collect();
-        rewrite(&index, kept.as_bytes(), &path)
+        // The last newline keeps the newest line apart from what a crash leaves after it.
+        rewrite(&index, (kept + "\n").as_bytes(), &path)
     }
 }
 

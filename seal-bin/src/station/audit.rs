@@ -13,7 +13,7 @@ const OLDER: &str = "audit.log.1";
 const LIMIT: u64 = 4 << 20;
 
 /// `mask` hides the secrets in a variable's value.
-pub fn taken(author: &str, request: &Request<'_>, mask: &dyn Fn(&[u8]) -> String) {
+pub fn taken(author: &str, request: &Request<'_>, mask: &mut dyn FnMut(&[u8]) -> String) {
     let mut entry = match &request.order {
         Order::Step { name, script, vars, confirmed, .. } => {
             let masked = |(name, value): (&str, &[u8])| Value::from(mask(&[name.as_bytes(), b"=", value].concat()));
@@ -31,6 +31,10 @@ pub fn taken(author: &str, request: &Request<'_>, mask: &dyn Fn(&[u8]) -> String
     };
     entry["event"] = "taken".into();
     record(author, request.id, entry);
+    if matches!(request.order, Order::Step { confirmed: true, .. }) {
+        // An action may take the machine down, and the owner will want to know whose it was.
+        let _ = File::open(LOG).and_then(|log| log.sync_data()).and_then(|()| crate::files::sync_dir(".".as_ref()));
+    }
 }
 
 pub fn answered(author: &str, id: RunId, outcome: Outcome, detail: &str) {

@@ -248,7 +248,7 @@ impl Machine for Host {
     }
 
     fn taken(&mut self, operator: &PublicIdentity, request: &Request<'_>) {
-        audit::taken(&self.author(operator), request, &|text| self.step_settings.mask(text));
+        audit::taken(&self.author(operator), request, &mut self.step_settings.masker());
     }
 
     fn answered(&mut self, operator: &PublicIdentity, id: RunId, outcome: Outcome, detail: &str) {

@@ -61,13 +61,16 @@ impl StepSettings {
         Redactor::new(&self.secrets, &self.patterns)
     }
 
-    /// `text` with its secrets masked.
-    pub fn mask(&self, text: &[u8]) -> String {
-        let mut masked = Vec::new();
-        if let Ok(mut redactor) = self.redactor() {
-            redactor.push(text, &mut masked);
-            redactor.finish(&mut masked);
+    /// Masks the secrets in any number of texts. The patterns are compiled once, and only if there is a text.
+    pub fn masker(&self) -> impl FnMut(&[u8]) -> String {
+        let mut compiled = None;
+        move |text| {
+            let mut masked = Vec::new();
+            if let Ok(redactor) = compiled.get_or_insert_with(|| self.redactor()) {
+                redactor.push(text, &mut masked);
+                redactor.finish(&mut masked);
+            }
+            String::from_utf8_lossy(&masked).into_owned()
         }
-        String::from_utf8_lossy(&masked).into_owned()
     }
 }
