@@ -1,8 +1,9 @@
 //! The steps that a station offers: the owner's, in `steps/`, and the built-in ones.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use seal_core::Name;
@@ -52,10 +53,10 @@ pub struct Step {
 
 impl Step {
     /// The owner's step of that name, or else the built-in one. `as_other_user` if whoever runs it may be unable to read it.
-    pub fn find(name: &Name, as_other_user: bool) -> Result<Self> {
+    pub fn find(name: &Name, pins: &Pins, as_other_user: bool) -> Result<Self> {
         if let Some(path) = locate(name) {
             let bytes = read_inside(&path)?;
-            let (is_pinned, text) = (check_pin(&path, &bytes)?, clean(&bytes));
+            let (is_pinned, text) = (pins.check(&path, &bytes)?, clean(&bytes));
             // A shell reads its script as it goes, so only a copy is sure to be the text that was approved.
             let source = if text == bytes && !is_pinned && !as_other_user {
                 Source::File(path)
@@ -150,23 +151,29 @@ fn read_inside(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Says whether there are pins.
-fn check_pin(path: &Path, bytes: &[u8]) -> Result<bool> {
-    if Path::new(PINS).symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
-        return Ok(false);
+/// The checksum and file name of each approved step; `None` if the owner has pinned nothing.
+pub struct Pins(Option<Result<BTreeSet<(String, OsString)>>>);
+
+impl Pins {
+    pub fn load() -> Self {
+        let is_absent = Path::new(PINS).symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        let pin = |line: &str| {
+            let (checksum, file) = line.trim().split_once([' ', '\t'])?;
+            let file = Path::new(file.trim_start_matches([' ', '\t', '*'])).file_name()?;
+            Some((checksum.to_ascii_lowercase(), file.into()))
+        };
+        Self((!is_absent).then(|| Ok(files::read_text(PINS.as_ref())?.lines().filter_map(pin).collect())))
     }
-    let checksum = Hex(&digest(&Raw(bytes))).to_string();
-    let is_listed = files::read_text(PINS.as_ref())?
-        .lines()
-        .filter_map(|line| line.trim().split_once([' ', '\t']))
-        .any(|(pinned, file)| {
-            pinned.eq_ignore_ascii_case(&checksum)
-                && Path::new(file.trim_start_matches([' ', '\t', '*'])).file_name() == path.file_name()
-        });
-    is_listed.then_some(true).ok_or_else(|| {
-        Failure::new(format_args!("{} is new or has changed since its owner approved the steps", path.display()))
-            .next("its owner can read it, then run `heliograph-station pin`")
-    })
+
+    /// Says whether there are pins.
+    fn check(&self, path: &Path, bytes: &[u8]) -> Result<bool> {
+        let Some(pins) = &self.0 else { return Ok(false) };
+        let pin = (Hex(&digest(&Raw(bytes))).to_string(), path.file_name().unwrap_or_default().into());
+        pins.as_ref().map_err(Failure::clone)?.contains(&pin).then_some(true).ok_or_else(|| {
+            Failure::new(format_args!("{} is new or has changed since its owner approved the steps", path.display()))
+                .next("its owner can read it, then run `heliograph-station pin`")
+        })
+    }
 }
 
 /// A script that was saved on Windows, as it would have been saved here. Any other is left alone.
@@ -212,7 +219,8 @@ fn names() -> BTreeSet<Name> {
 
 /// Why each of the owner's steps that cannot run cannot.
 pub fn problems() -> Vec<Failure> {
-    owners_names().iter().filter_map(|name| Step::find(name, false).err()).collect()
+    let pins = Pins::load();
+    owners_names().iter().filter_map(|name| Step::find(name, &pins, false).err()).collect()
 }
 
 /// Approves the owner's steps as they are now, and returns the list.
@@ -224,7 +232,8 @@ pub fn pin() -> Result<String> {
 
 /// The reply to [`Order::ListSteps`](seal_core::link::Order::ListSteps).
 pub fn list(options: &Options) -> String {
-    let entry = |name: Name| match Step::find(&name, false) {
+    let pins = Pins::load();
+    let entry = |name: Name| match Step::find(&name, &pins, false) {
         Ok(Step { mode, description, variables, .. }) => {
             let refused = (mode == Mode::Action && !options.allow_actions).then_some("this station is read-only");
             let mode = if mode == Mode::Action { "action" } else { "read-only" };

@@ -6,7 +6,7 @@ mod settings;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use catalogue::{Mode, Step};
+use catalogue::{Mode, Pins, Step};
 pub use catalogue::{Source, list, pin, problems};
 use seal_core::Verified;
 use seal_core::link::{Order, Request};
@@ -120,7 +120,7 @@ pub fn approve<'a>(
             ));
         }
         Some(text) => Step::sent(text),
-        None => Step::find(name, options.run_as.is_some())?,
+        None => Step::find(name, &Pins::load(), options.run_as.is_some())?,
     };
 
     let mut given = Vec::new();
