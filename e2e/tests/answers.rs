@@ -230,3 +230,11 @@ fn once_serves_what_waits_at_the_relay_as_well_as_its_own_inbox() {
     station.run(&["--allow-root", "--once"]).ok();
     assert_eq!(station.read("marks"), "run\ninbox\nrelay\n");
 }
+
+#[test]
+fn a_process_that_is_left_behind_and_never_falls_silent_does_not_hold_the_run_open() {
+    let world = World::new();
+    let station = world.station("web-01", &[]);
+    station.step("daemon", "echo started; while [ -d steps ] && echo tick; do sleep 0.3; done & exit 3");
+    assert!(world.run(&["run", "daemon"]).says(3, "left a process running").stdout.starts_with(b"started\ntick\n"));
+}

@@ -20,6 +20,8 @@ pub const MAX_OUTPUT_RECORD: usize = 60 << 10;
 const GRACE: Duration = Duration::from_secs(5);
 /// How long what a finished step left running may stay silent before the run ends without it.
 const STRAGGLER_SILENCE: Duration = Duration::from_secs(2);
+/// How long it may keep the run open by writing.
+const STRAGGLER_LIFE: Duration = Duration::from_secs(10);
 /// How long a step is held up by a full spool that nobody is emptying, before its output is cut.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The end of a cut log usually says what went wrong, so this much of it is kept, in room set aside.
@@ -117,22 +119,27 @@ fn follow(shared: &Shared, mut step: Started) {
 /// Copies output until it ends. Returns whether some process still held it open.
 fn copy(output: &mut PipeReader, exited: &PipeReader, redactor: &mut Redactor, log: &mut Log<'_>) -> bool {
     let (mut read, mut redacted) = (vec![0; 256 << 10], Vec::new());
-    let (mut has_exited, mut after_kill) = (false, 0);
+    // When the step exited, and how much of what was then in the pipe is unread. That is kept, however long it takes.
+    let (mut exit, mut unread, mut after_kill) = (None::<Instant>, 0, 0);
     let left_behind = loop {
-        let wait = has_exited.then_some(STRAGGLER_SILENCE);
+        let wait = exit.map(|_| STRAGGLER_SILENCE);
         let mut watched = [PollFd::new(output, PollFlags::IN), PollFd::new(exited, PollFlags::IN)];
-        let watched = &mut watched[..if has_exited { 1 } else { 2 }];
+        let watched = &mut watched[..if exit.is_some() { 1 } else { 2 }];
         match poll(watched, wait.and_then(|wait| wait.try_into().ok()).as_ref()) {
             Ok(0) if log.is_within_grace() => {}
             Ok(0) => break true,
-            Ok(_) if watched[0].revents().is_empty() => has_exited = true,
+            Ok(_) if watched.get(1).is_some_and(|exited| !exited.revents().is_empty()) => {
+                (exit, unread) = (Some(Instant::now()), rustix::io::ioctl_fionread(&*output).unwrap_or(u64::MAX));
+            }
             Ok(_) => match output.read(&mut read) {
                 Ok(0) => break false,
                 Ok(length) => {
                     redactor.push(&read[..length], &mut redacted);
                     // Past KILL, only a process that has left the group can still be writing.
                     after_kill += usize::from(log.is_past_kill());
-                    if after_kill > 16 {
+                    let is_overdue = unread == 0 && exit.is_some_and(|exit| exit.elapsed() >= STRAGGLER_LIFE);
+                    unread = unread.saturating_sub(length as u64);
+                    if after_kill > 16 || is_overdue {
                         break true;
                     }
                 }
