@@ -20,9 +20,10 @@ pub struct Relay {
     command: Command,
 }
 
-/// Tests and examples are built one directory below the binaries.
+/// The one in `$HELIOGRAPH_BIN`, or else the one that was built a directory above this test or example.
 pub fn binary() -> PathBuf {
-    std::env::current_exe().unwrap().parent().unwrap().with_file_name("heliograph-relay")
+    let beside = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("");
+    std::env::var_os("HELIOGRAPH_BIN").map_or_else(beside, PathBuf::from).join("heliograph-relay")
 }
 
 /// `settings` go without their prefix, and override the usual estates, a free port and a spool in `directory`.
