@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use base64_simd::{Base64, STANDARD, STANDARD_NO_PAD};
+use embedded_io::Write;
 use embedded_io_adapters::std::FromStd;
 use seal_core::framing;
 use seal_core::v1::{self, AFTER, BEFORE, Meta, Piece};
@@ -27,15 +28,11 @@ pub fn seal(me: &Identity, to: &PublicIdentity, meta: &Meta<'_>, source: impl Re
     Ok(message)
 }
 
-/// Writes the body of the post that carries `sealed`. It is what [`framing::Post`] writes, several times as fast.
-pub fn write_post(seq: u64, sealed: &[u8], mut put: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    let mut text = br#"{"body":""#.to_vec();
-    for part in sealed.chunks(48 << 10) {
-        put(&text)?;
-        text.clear();
-        STANDARD.encode_append(part, &mut text);
-    }
-    put(&[&text, format!(r#"","seq":{seq}}}"#).as_bytes()].concat())
+/// Writes the body of the post that carries `sealed`.
+pub fn write_post(seq: u64, sealed: &[u8], out: impl io::Write) -> io::Result<()> {
+    let mut post = framing::Post::new(seq, FromStd::new(io::BufWriter::with_capacity(64 << 10, out)))?;
+    post.write_all(sealed)?;
+    post.finish()?.flush()
 }
 
 /// Reads an array of messages, and calls `take` with the number and sealed bytes of each. `take`

@@ -114,10 +114,7 @@ fn send(mailbox: &Mailbox, link: &Link, mut ledger: Ledger, request: &Request<'_
     let document = request::write(station, request, field(&ledger.status, "id"))?;
     let (to, meta) = (crate::verbs::pinned(&link.peer, station)?, meta(mailbox, Direction::ToStation, seq, "request"));
     let sealed = v1::seal(&me, &to, &meta, document.as_bytes(), "the request".as_ref())?;
-    v1::write_post(seq, &sealed, |text| {
-        body.extend(text);
-        Ok(())
-    })?;
+    v1::write_post(seq, &sealed, &mut body).map_err(Failure::new)?;
 
     shelf.save(&Record { author: me.public().fingerprint().to_string(), ..Record::new(estate, station, request) })?;
     if kind == Kind::Step {

@@ -1,10 +1,12 @@
 //! The thread that posts what the station has to say.
 
 use std::collections::HashMap;
+use std::thread;
 use std::time::Instant;
 
 use seal_core::link::{MAX_RECORDS, Machine, Outgoing, queue_tag};
 use seal_core::{Direction, PublicIdentity};
+use tempfile::TempPath;
 
 use super::capture::MAX_OUTPUT_RECORD;
 use super::host::{FAREWELL, Shared, State};
@@ -24,6 +26,16 @@ struct Sealed {
     post: Result<(String, Vec<u8>)>,
 }
 
+/// Messages for one operator, in files for one run of curl.
+struct Batch {
+    operator: PublicIdentity,
+    queue: String,
+    messages: Vec<Outgoing>,
+    files: Vec<TempPath>,
+    /// 0 or [`BATCH`], so that two batches in a row use different files.
+    first_file: usize,
+}
+
 pub fn post_for_ever(shared: &Shared) -> ! {
     // One operator's full queue must not hold up the others.
     let mut backoffs = HashMap::<PublicIdentity, Backoff>::new();
@@ -32,7 +44,7 @@ pub fn post_for_ever(shared: &Shared) -> ! {
         let mut single = Some(next_message(shared, size.limit));
         if let Some(first) = single.take_if(|sealed| singly == 0 && sealed.is_full()) {
             let worked;
-            (worked, single) = post_batch(shared, first);
+            (worked, single) = post_batches(shared, first);
             singly = if worked { 0 } else { SINGLY };
         }
         if let Some(sealed) = single {
@@ -75,31 +87,58 @@ fn post_one(
     }
 }
 
-/// Posts `first` and the messages that are due behind it for the same operator. Says whether that
-/// worked, and gives back any message for another that it took.
-fn post_batch(shared: &Shared, first: Sealed) -> (bool, Option<Sealed>) {
-    let (operator, mut next, mut other) = (first.operator, Some(first), None);
-    let (mut messages, mut files, mut queue) = (Vec::new(), Vec::new(), String::new());
-    while let Some(sealed) = next.take() {
-        let has_more = sealed.is_full() && messages.len() + 1 < BATCH;
-        messages.push(sealed.message);
-        let Ok((url, body)) = sealed.post else { break };
-        let Some(file) = shared.carrier.stage(files.len(), &body) else { break };
-        files.push(file);
-        queue = url;
-        drop(body);
-        let state = &mut *shared.lock();
-        next = has_more.then(|| take_due(shared, state, MAX_RECORDS)).flatten();
-        other = next.take_if(|next| next.operator != operator);
-    }
-    let worked = files.len() == messages.len() && shared.carrier.post_files(&queue, &files);
-    let mut state = shared.lock();
-    if worked {
+/// Posts `first` and the full messages that are due behind it, sealing one batch while another is on its way.
+/// Says whether that worked, and gives back any message that it took and did not post.
+fn post_batches(shared: &Shared, first: Sealed) -> (bool, Option<Sealed>) {
+    let (mut batch, mut next) = Batch::stage(shared, first, 0);
+    loop {
+        let (worked, following) = thread::scope(|scope| {
+            let posting = scope.spawn(|| batch.post(shared));
+            let following = next.take_if(|next| next.is_full()).map(|first| {
+                let following;
+                (following, next) = Batch::stage(shared, first, BATCH - batch.first_file);
+                following
+            });
+            (posting.join().unwrap_or(false), following)
+        });
+        let mut state = shared.lock();
+        if !worked {
+            let batches = [&batch].into_iter().chain(&following);
+            let staged = batches.flat_map(|batch| batch.messages.iter().map(|message| (&batch.operator, message)));
+            for (operator, message) in staged.chain(next.iter().map(|next| (&next.operator, &next.message))) {
+                state.station.post_failed(operator, message, 0);
+            }
+            return (false, None);
+        }
         allow_more_time(&mut state);
-    } else {
-        messages.iter().for_each(|message| state.station.post_failed(&operator, message, 0));
+        drop(state);
+        let Some(following) = following else { return (true, next) };
+        batch = following;
     }
-    (worked, other)
+}
+
+impl Batch {
+    /// Stages `first` and what is due behind it for the same operator. Gives back a message that it took and left out.
+    fn stage(shared: &Shared, first: Sealed, first_file: usize) -> (Self, Option<Sealed>) {
+        let (messages, files, queue) = Default::default();
+        let (mut batch, mut next) =
+            (Self { operator: first.operator, queue, messages, files, first_file }, Some(first));
+        while let Some(sealed) = next.take_if(|next| next.operator == batch.operator && batch.files.len() < BATCH) {
+            let has_more = sealed.is_full();
+            batch.messages.push(sealed.message);
+            let Ok((url, body)) = sealed.post else { break };
+            let Some(file) = shared.carrier.stage(first_file + batch.files.len(), &body) else { break };
+            batch.files.push(file);
+            batch.queue = url;
+            drop(body);
+            next = has_more.then(|| take_due(shared, &mut shared.lock(), MAX_RECORDS)).flatten();
+        }
+        (batch, next)
+    }
+
+    fn post(&self, shared: &Shared) -> bool {
+        self.files.len() == self.messages.len() && shared.carrier.post_files(&self.queue, &self.files)
+    }
 }
 
 /// A station that is leaving of its own accord stays while its log is still going out.

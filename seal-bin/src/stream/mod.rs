@@ -8,6 +8,7 @@ mod turns;
 use std::io;
 use std::time::Duration;
 
+use embedded_io_adapters::std::FromStd;
 pub use input::Input;
 pub(crate) use input::widen_pipe;
 pub use output::Output;
@@ -42,7 +43,7 @@ pub fn seal(
     let (length, ended) = input.gather(&mut start, LINGER)?;
     let mut frame = vec![0; length + OVERHEAD + seal_core::envelope::MIN_BUFFER];
     let (context, seed) = (Context::Stream { label }, Seed::new(&mut crate::rng()));
-    let mut sealer = Sealer::new(me, recipients, &context, seed, &mut frame, output).map_err(failed)?;
+    let mut sealer = Sealer::new(me, recipients, &context, seed, &mut frame, FromStd::new(output)).map_err(failed)?;
     sealer.write(&start[..length]).map_err(failed)?;
     if ended {
         return sealer.finish().map(drop).map_err(failed);
@@ -50,7 +51,7 @@ pub fn seal(
 
     let (slots, output) = sealer.parallel().map_err(failed)?;
     let stopper = input.stopper()?;
-    Turns::run((input, slots, false), output, (SPAN + OVERHEAD, Slot::DATA_AT), stopper, |turns, buffer| {
+    Turns::run((input, slots, false), output.inner_mut(), (SPAN + OVERHEAD, Slot::DATA_AT), stopper, |turns, buffer| {
         let read = turns.read(|(input, slots, ended)| {
             if *ended {
                 return Ok(None);

@@ -55,7 +55,7 @@ impl Output {
     }
 
     pub fn put(&mut self, bytes: &[u8]) -> Result<()> {
-        embedded_io::Write::write_all(self, bytes).map_err(|error| Self::failure(&self.name, error))
+        self.write_all(bytes).map_err(|error| Self::failure(&self.name, error))
     }
 
     /// Gives a file its final name.
@@ -83,7 +83,7 @@ impl Output {
         Ok(())
     }
 
-    pub(super) fn failure(name: &Path, error: io::Error) -> Failure {
+    pub fn failure(name: &Path, error: io::Error) -> Failure {
         match error.kind() {
             io::ErrorKind::BrokenPipe => crate::cli::stdout_failed(error),
             _ => Failure::io("write", name, &error),
@@ -115,11 +115,7 @@ fn handle(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-impl embedded_io::ErrorType for Output {
-    type Error = io::Error;
-}
-
-impl embedded_io::Write for Output {
+impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write_all(bytes)?;
         self.written += bytes.len() as u64;

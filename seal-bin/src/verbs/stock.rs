@@ -46,7 +46,7 @@ pub fn seal(args: &Args) -> Result<u8> {
     let path = Path::new(needed(args, "in")?);
     let sealed = v1::seal(&me, &peer, &meta, std::fs::File::open(path).cannot("read", path)?, path)?;
     let mut output = output(args, "out")?;
-    v1::write_post(seq, &sealed, |text| output.put(text))?;
+    v1::write_post(seq, &sealed, &mut output).map_err(|error| Output::failure(output.name(), error))?;
     output.commit().map(|()| 0)
 }
 
