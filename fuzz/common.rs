@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use rand_core::SeedableRng;
-use seal_core::codec::{Decode, Encode, encode_into};
+use seal_core::codec::{Decode, Encode, encode_into, length_of};
 use seal_core::link::{self, Desk, Fault, Machine, MemoryOutbox, Now, Outbox, Outcome, Reply, RunId, Status};
 use seal_core::{Identity, PublicIdentity};
 
@@ -18,7 +18,7 @@ pub fn rng() -> chacha20::ChaCha8Rng {
 }
 
 pub fn encoded(value: &dyn Encode) -> Vec<u8> {
-    encode_into(value, &mut vec![0; value.encoded_len()]).unwrap().to_vec()
+    encode_into(value, &mut vec![0; length_of(value)]).unwrap().to_vec()
 }
 
 pub fn status() -> Status {
@@ -44,7 +44,7 @@ impl Store {
 
 impl Machine for Store {
     fn save(&mut self, state: &dyn Encode) -> Result<(), Fault> {
-        assert!(state.encoded_len() <= Station::MAX_STATE);
+        assert!(length_of(state) <= Station::MAX_STATE);
         Ok(())
     }
 

@@ -47,7 +47,7 @@ pub fn unix_millis() -> u64 {
 
 /// The binary form of `value`.
 pub fn encoded(value: &dyn seal_core::codec::Encode) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(value.encoded_len());
+    let mut bytes = Vec::with_capacity(seal_core::codec::length_of(value));
     value.encode(&mut |part: &[u8]| bytes.extend_from_slice(part));
     bytes
 }

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use seal_core::codec::{Decode, Encode, Raw, digest};
+use seal_core::codec::{Decode, Encode, Raw, digest, length_of};
 
 use crate::{Failure, Result, files};
 
@@ -38,7 +38,7 @@ impl Twin {
     /// If not `durable`, a power cut may bring back the last save that was.
     pub fn save(&mut self, state: &dyn Encode, durable: bool) -> io::Result<()> {
         self.generation += 1;
-        let mut bytes = crate::encoded(&(MAGIC, VERSION, self.generation, state.encoded_len() as u32, state));
+        let mut bytes = crate::encoded(&(MAGIC, VERSION, self.generation, length_of(state) as u32, state));
         bytes.extend(digest(&Raw(&bytes)));
         self.paths.iter().take(if durable { 2 } else { 1 }).try_for_each(|path| {
             let file = File::options().write(true).open(path).or_else(|_| create(path))?;

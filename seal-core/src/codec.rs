@@ -23,34 +23,102 @@ pub trait Encode {
     fn encode(&self, out: &mut dyn Sink);
 
     /// How many bytes [`encode`](Self::encode) writes.
-    fn encoded_len(&self) -> usize {
-        let mut length = 0_usize;
-        self.encode(&mut |bytes: &[u8]| length = length.saturating_add(bytes.len()));
-        length
+    fn encoded_len(&self) -> usize
+    where
+        Self: Sized,
+    {
+        length_of(self)
     }
 }
 
 /// A value that can be read back, perhaps borrowing from the input.
 pub trait Decode<'a>: Sized {
+    /// Reads the next value. What comes from a [`Reader`] that has been spoiled means nothing.
+    fn read(input: &mut Reader<'a>) -> Self;
+
     /// Takes the value off the front of `input`.
-    fn decode(input: &mut &'a [u8]) -> Option<Self>;
+    fn decode(input: &mut &'a [u8]) -> Option<Self> {
+        let mut reader = Reader::new(input);
+        let value = Self::read(&mut reader);
+        *input = reader.rest()?;
+        Some(value)
+    }
 
     /// Reads a value that must fill `input`.
-    fn decode_all(mut input: &'a [u8]) -> Option<Self> {
-        Self::decode(&mut input).filter(|_| input.is_empty())
+    fn decode_all(input: &'a [u8]) -> Option<Self> {
+        let mut reader = Reader::new(input);
+        let value = Self::read(&mut reader);
+        reader.is_finished().then_some(value)
     }
+}
+
+/// Input that is being decoded. The first flaw spoils it for good, so it is judged once, at the end.
+/// A test after every field would cost a board several KiB of flash.
+pub struct Reader<'a>(Option<&'a [u8]>);
+
+impl<'a> Reader<'a> {
+    /// Starts at the front of `input`.
+    pub fn new(input: &'a [u8]) -> Self {
+        Self(Some(input))
+    }
+
+    /// What has not been read, or `None` if the input is spoiled.
+    pub fn rest(&self) -> Option<&'a [u8]> {
+        self.0
+    }
+
+    /// Whether all of the input has been read, and had no flaw.
+    pub fn is_finished(&self) -> bool {
+        matches!(self.0, Some([]))
+    }
+
+    /// Spoils the input unless `holds`.
+    pub fn require(&mut self, holds: bool) {
+        if !holds {
+            self.0 = None;
+        }
+    }
+
+    /// The value that passed its check, or else a blank one, with the input spoiled.
+    pub(crate) fn checked<T: Default>(&mut self, value: Option<T>) -> T {
+        self.require(value.is_some());
+        value.unwrap_or_default()
+    }
+
+    #[inline(never)]
+    fn take(&mut self, length: usize) -> &'a [u8] {
+        let taken = self.0.as_mut().and_then(|rest| rest.split_off(..length));
+        self.checked(taken)
+    }
+
+    #[inline(never)]
+    fn fill(&mut self, bytes: &mut [u8]) {
+        copy(self.take(bytes.len()), bytes);
+    }
+}
+
+/// How many bytes the encoding of `value` has.
+pub fn length_of(value: &dyn Encode) -> usize {
+    let mut length = 0_usize;
+    value.encode(&mut |bytes: &[u8]| length = length.saturating_add(bytes.len()));
+    length
 }
 
 /// Encodes `value` at the front of `buffer`, and returns that part if it fitted.
 pub fn encode_into<'b>(value: &dyn Encode, buffer: &'b mut [u8]) -> Option<&'b mut [u8]> {
-    let target = buffer.get_mut(..value.encoded_len())?;
-    let mut rest = &mut *target;
-    value.encode(&mut |bytes: &[u8]| {
-        if let Some(part) = rest.split_off_mut(..bytes.len()) {
-            copy(bytes, part);
-        }
-    });
+    let target = buffer.get_mut(..length_of(value))?;
+    value.encode(&mut Fill(target));
     Some(target)
+}
+
+/// A sink that fills a buffer from its front, and drops what does not fit.
+pub struct Fill<'a>(pub &'a mut [u8]);
+
+impl Sink for Fill<'_> {
+    fn put(&mut self, bytes: &[u8]) {
+        let copied = copy(bytes, self.0);
+        let _ = self.0.split_off_mut(..copied);
+    }
 }
 
 /// SHA-256 of the encoding of `value`.
@@ -92,10 +160,8 @@ pub(crate) fn shorten<const N: usize>(hash: [u8; 32]) -> [u8; N] {
 }
 
 /// Copies as much as fits, and returns how much that was.
-pub(crate) fn copy(from: &[u8], to: &mut [u8]) -> usize {
-    // This compiles to `memcpy`. In a build for size, `copy_from_slice` keeps its panic.
-    to.iter_mut().zip(from).for_each(|(slot, byte)| *slot = *byte);
-    from.len().min(to.len())
+pub(crate) fn copy(from: &[u8], mut to: &mut [u8]) -> usize {
+    embedded_io::Write::write(&mut to, from).unwrap_or(0)
 }
 
 /// Bytes that are written as they are, with no length.
@@ -124,8 +190,9 @@ macro_rules! wire_struct {
         }
 
         impl<'input $(: $life, $life)?> $crate::codec::Decode<'input> for $name $(<$life>)? {
-            fn decode(input: &mut &'input [u8]) -> Option<Self> {
-                Some(Self { $($field: $crate::codec::Decode::decode(input)?,)* })
+            #[inline(never)]
+            fn read(input: &mut $crate::codec::Reader<'input>) -> Self {
+                Self { $($field: $crate::codec::Decode::read(input),)* }
             }
         }
     };
@@ -147,7 +214,7 @@ macro_rules! wire_enum {
             fn encode(&self, out: &mut dyn $crate::codec::Sink) {
                 match self {$(
                     Self::$variant $({ $($field,)* })? => {
-                        out.put(&[$tag]);
+                        <u8 as $crate::codec::Encode>::encode(&$tag, out);
                         $($($crate::codec::Encode::encode($field, out);)*)?
                     }
                 )*}
@@ -155,11 +222,16 @@ macro_rules! wire_enum {
         }
 
         impl<'input $(: $life, $life)?> $crate::codec::Decode<'input> for $name $(<$life>)? {
-            fn decode(input: &mut &'input [u8]) -> Option<Self> {
-                Some(match <u8 as $crate::codec::Decode>::decode(input)? {
-                    $($tag => Self::$variant $({ $($field: $crate::codec::Decode::decode(input)?,)* })?,)*
-                    _ => return None,
-                })
+            fn read(input: &mut $crate::codec::Reader<'input>) -> Self {
+                let mut tag: u8 = $crate::codec::Decode::read(input);
+                loop {
+                    match tag {
+                        $($tag => return Self::$variant $({ $($field: $crate::codec::Decode::read(input),)* })?,)*
+                        // Any variant will do to stand in.
+                        _ => [tag, ..] = [$($tag),*],
+                    }
+                    input.require(false);
+                }
             }
         }
     };
@@ -168,14 +240,16 @@ macro_rules! wire_enum {
 macro_rules! integers {
     ($($type:ty),*) => {$(
         impl Encode for $type {
+            #[inline(never)]
             fn encode(&self, out: &mut dyn Sink) {
                 out.put(&self.to_be_bytes());
             }
         }
 
         impl Decode<'_> for $type {
-            fn decode(input: &mut &[u8]) -> Option<Self> {
-                Decode::decode(input).map(Self::from_be_bytes)
+            #[inline(never)]
+            fn read(input: &mut Reader<'_>) -> Self {
+                Self::from_be_bytes(Decode::read(input))
             }
         }
     )*};
@@ -191,8 +265,8 @@ macro_rules! tuples {
         }
 
         impl<'a, $($type: Decode<'a>),*> Decode<'a> for ($($type,)*) {
-            fn decode(input: &mut &'a [u8]) -> Option<Self> {
-                Some(($($type::decode(input)?,)*))
+            fn read(input: &mut Reader<'a>) -> Self {
+                ($($type::read(input),)*)
             }
         }
     )*};
@@ -212,10 +286,10 @@ impl<const N: usize> Encode for [u8; N] {
 }
 
 impl<const N: usize> Decode<'_> for [u8; N] {
-    fn decode(input: &mut &[u8]) -> Option<Self> {
-        let (head, rest) = input.split_first_chunk()?;
-        *input = rest;
-        Some(*head)
+    fn read(input: &mut Reader<'_>) -> Self {
+        let mut bytes = [0; N];
+        input.fill(&mut bytes);
+        bytes
     }
 }
 
@@ -226,8 +300,10 @@ impl Encode for bool {
 }
 
 impl Decode<'_> for bool {
-    fn decode(input: &mut &[u8]) -> Option<Self> {
-        u8::decode(input).filter(|&byte| byte <= 1).map(|byte| byte == 1)
+    fn read(input: &mut Reader<'_>) -> Self {
+        let byte = u8::read(input);
+        input.require(byte <= 1);
+        byte == 1
     }
 }
 
@@ -241,8 +317,8 @@ impl<T: Encode> Encode for Option<T> {
 }
 
 impl<'a, T: Decode<'a>> Decode<'a> for Option<T> {
-    fn decode(input: &mut &'a [u8]) -> Option<Self> {
-        if bool::decode(input)? { T::decode(input).map(Some) } else { Some(None) }
+    fn read(input: &mut Reader<'a>) -> Self {
+        bool::read(input).then(|| T::read(input))
     }
 }
 
@@ -254,9 +330,9 @@ impl Encode for [u8] {
 }
 
 impl<'a: 'b, 'b> Decode<'a> for &'b [u8] {
-    fn decode(input: &mut &'a [u8]) -> Option<Self> {
-        let length = usize::try_from(u32::decode(input)?).ok()?;
-        input.split_off(..length)
+    fn read(input: &mut Reader<'a>) -> Self {
+        let length = usize::try_from(u32::read(input)).unwrap_or(usize::MAX);
+        input.take(length)
     }
 }
 
@@ -267,8 +343,9 @@ impl Encode for str {
 }
 
 impl<'a: 'b, 'b> Decode<'a> for &'b str {
-    fn decode(input: &mut &'a [u8]) -> Option<Self> {
-        core::str::from_utf8(Decode::decode(input)?).ok()
+    fn read(input: &mut Reader<'a>) -> Self {
+        let text = core::str::from_utf8(Decode::read(input));
+        input.checked(text.ok())
     }
 }
 
@@ -281,11 +358,12 @@ impl<T: Encode, const N: usize> Encode for heapless::Vec<T, N> {
 }
 
 impl<'a, T: Decode<'a>, const N: usize> Decode<'a> for heapless::Vec<T, N> {
-    fn decode(input: &mut &'a [u8]) -> Option<Self> {
-        let mut list = Self::new();
-        for _ in 0..u32::decode(input)? {
-            list.push(T::decode(input)?).ok()?;
+    fn read(input: &mut Reader<'a>) -> Self {
+        let (mut list, count) = (Self::new(), u32::read(input) as usize);
+        input.require(count <= N);
+        for _ in 0..count.min(N) {
+            let _ = list.push(T::read(input));
         }
-        Some(list)
+        list
     }
 }

@@ -34,42 +34,54 @@ pub fn read_answer<R: BufRead>(
     buffer: &mut [u8],
     deliver: &mut dyn FnMut(Delivery<'_>),
 ) -> Result<Option<Lease>, Error<R::Error>> {
-    let mut json = Json(source);
-    let mut messages = |json: &mut Json<R>| json.array(&mut |json| read_message(json, buffer).map(&mut *deliver));
-    let (mut lease, mut listed) = (None, false);
-    if json.peek()? == b'[' {
-        messages(&mut json)?;
-        listed = true;
+    let mut json = Json::new(source);
+    let (mut lease, mut listed) = (Lease::new(), json.peek() == b'[');
+    if listed {
+        read_messages(&mut json, buffer, deliver);
     } else {
-        json.object(&mut |json, key| match key {
-            b"lease" => read_lease(json).map(|id| lease = Some(id).filter(|id| !id.is_empty())),
-            b"messages" => messages(json).map(|()| listed = true),
-            _ => json.skip(),
-        })?;
+        json.object(|json, key| {
+            if key == b"lease" {
+                let is_read = read_lease(json, &mut lease).is_some();
+                json.require(is_read);
+            } else if key == b"messages" {
+                read_messages(json, buffer, deliver);
+                listed = true;
+            } else {
+                json.skip();
+            }
+        });
     }
-    json.end()?;
-    if listed { Ok(lease) } else { Err(Error::Malformed) }
+    json.finish()?;
+    if listed { Ok(Some(lease).filter(|lease| !lease.is_empty())) } else { Err(Error::Malformed) }
 }
 
-fn read_lease<R: BufRead>(json: &mut Json<R>) -> Result<Lease, Error<R::Error>> {
-    let plain = |id: &&mut [u8]| id.iter().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\'));
-    let mut buffer = [0; 128];
-    let id = json.string(&mut buffer)?.filter(plain);
-    id.and_then(|id| core::str::from_utf8(id).ok()?.try_into().ok()).ok_or(Error::Malformed)
+fn read_lease<R: BufRead>(json: &mut Json<R>, lease: &mut Lease) -> Option<()> {
+    let is_plain = |id: &&mut [u8]| id.iter().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\'));
+    lease.clear();
+    lease.push_str(str::from_utf8(json.string(&mut [0; 128]).filter(is_plain)?).ok()?).ok()
 }
 
-fn read_message<'b, R: BufRead>(json: &mut Json<R>, buffer: &'b mut [u8]) -> Result<Delivery<'b>, Error<R::Error>> {
-    if json.peek()? != b'{' {
-        return json.skip().map(|()| Delivery::Rubbish);
-    }
-    let (mut seq, mut length) = (None, None);
-    json.object(&mut |json, key| match key {
-        b"seq" => json.number().map(|number| seq = number),
-        b"body" => json.string(buffer).map(|text| length = text.map(|text| text.len())),
-        _ => json.skip(),
-    })?;
-    let body = length.and_then(|length| base64::decode_in_place(buffer.get_mut(..length)?));
-    Ok(seq.zip(body).map_or(Delivery::Rubbish, |(seq, body)| Delivery::Message { seq, body }))
+fn read_messages<R: BufRead>(json: &mut Json<R>, buffer: &mut [u8], deliver: &mut dyn FnMut(Delivery<'_>)) {
+    json.array(|json| {
+        let (mut seq, mut length) = (None, None);
+        if json.peek() == b'{' {
+            json.object(|json, key| {
+                if key == b"seq" {
+                    seq = json.number();
+                } else if key == b"body" {
+                    length = json.string(buffer).map(|text| text.len());
+                } else {
+                    json.skip();
+                }
+            });
+        } else {
+            json.skip();
+        }
+        if json.is_sound() {
+            let body = length.and_then(|length| base64::decode_in_place(buffer.get_mut(..length)?));
+            deliver(seq.zip(body).map_or(Delivery::Rubbish, |(seq, body)| Delivery::Message { seq, body }));
+        }
+    });
 }
 
 /// The body of the request that acknowledges `lease`, in three parts.
@@ -165,16 +177,20 @@ mod base64 {
     }
 }
 
-/// A number in decimal, without the weight of `core::fmt`.
+/// A number in decimal. It spares a board the flash that `core::fmt` and 64-bit division take.
 pub struct Decimal([u8; 20]);
 
 impl Decimal {
     /// Converts `number`.
-    pub fn new(mut number: u64) -> Self {
-        let mut digits = [0; 20];
-        for digit in digits.iter_mut().rev() {
-            *digit = b'0' | (number % 10) as u8;
-            number /= 10;
+    pub fn new(number: u64) -> Self {
+        let mut digits = [b'0'; 20];
+        // For each byte in turn, the digits become 256 times themselves plus that byte.
+        for byte in number.to_be_bytes() {
+            let mut carry = u32::from(byte);
+            for digit in digits.iter_mut().rev() {
+                let sum = (u32::from(*digit & 15) << 8).wrapping_add(carry);
+                (*digit, carry) = (b'0' | (sum % 10) as u8, sum / 10);
+            }
         }
         Self(digits)
     }

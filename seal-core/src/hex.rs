@@ -1,14 +1,19 @@
 //! Hex digits, for the values that people read and type.
 
-use core::fmt;
+use core::fmt::{self, Write};
 
 /// Shows bytes as lower-case hex.
 pub struct Hex<'a>(pub &'a [u8]);
 
 impl fmt::Display for Hex<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        self.0.iter().flat_map(|&byte| digits(byte)).try_for_each(|digit| f.write_char(digit.into()))
     }
+}
+
+/// The two lower-case digits of `byte`.
+pub(crate) fn digits(byte: u8) -> [u8; 2] {
+    [byte >> 4, byte & 15].map(|nibble| char::from_digit(nibble.into(), 16).unwrap_or('0') as u8)
 }
 
 /// Reads exactly `N` bytes from hex digits of either case.

@@ -6,7 +6,8 @@ use core::str::FromStr;
 use base64ct::{Base64UrlUnpadded, Encoding};
 use ed25519_dalek::{Signature, VerifyingKey};
 
-use crate::codec::{Decode, Raw, digest, shorten};
+use crate::codec::{Decode, Raw, copy, digest, encode_into, shorten};
+use crate::hex;
 
 /// Characters in the text form of a public or secret identity.
 pub(crate) const TEXT_LEN: usize = 86;
@@ -42,7 +43,7 @@ impl PublicIdentity {
     /// The X25519 key followed by the Ed25519 key.
     pub fn to_bytes(&self) -> [u8; 64] {
         let mut bytes = [0; 64];
-        crate::codec::encode_into(self, &mut bytes);
+        encode_into(self, &mut bytes);
         bytes
     }
 
@@ -109,30 +110,28 @@ impl core::error::Error for KeyError {}
 pub struct Fingerprint(pub [u8; 16]);
 
 impl Fingerprint {
+    /// All eight groups, with hyphens between them.
+    pub fn text(&self) -> [u8; 39] {
+        let mut text = [b'-'; 39];
+        for (group, &[first, second]) in text.chunks_mut(5).zip(self.0.as_chunks().0) {
+            copy([hex::digits(first), hex::digits(second)].as_flattened(), group);
+        }
+        text
+    }
+
     /// The first three groups: all that stock heliograph shows, and too few to rely on.
     pub fn short(&self) -> impl fmt::Display {
-        Groups(self.0.get(..6).unwrap_or_default())
+        heapless::String::<14>::from_iter(self.text().into_iter().take(14).map(char::from))
     }
 
     /// Reads 32 hex digits in either case, with or without hyphens and blanks between them.
     pub fn parse(text: &str) -> Option<Self> {
-        crate::hex::parse(text.chars().filter(|&c| c != '-' && !c.is_whitespace())).map(Self)
+        hex::parse(text.chars().filter(|&c| c != '-' && !c.is_whitespace())).map(Self)
     }
 }
 
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Groups(&self.0).fmt(f)
-    }
-}
-
-struct Groups<'a>(&'a [u8]);
-
-impl fmt::Display for Groups<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, group) in self.0.chunks(2).enumerate() {
-            write!(f, "{}{}", if index == 0 { "" } else { "-" }, crate::hex::Hex(group))?;
-        }
-        Ok(())
+        f.write_str(str::from_utf8(&self.text()).unwrap_or_default())
     }
 }

@@ -15,174 +15,208 @@ pub enum Error<E> {
     Malformed,
 }
 
-pub(crate) struct Json<R>(pub R);
+/// The first error ends the reading, and is kept for [`finish`](Self::finish).
+pub(crate) struct Json<R: BufRead> {
+    source: R,
+    error: Option<Error<R::Error>>,
+}
 
 /// Each typed reader takes the next value whatever it is, and gives `None` for one of another type
 /// or too large, so that a bad value costs only itself.
 impl<R: BufRead> Json<R> {
-    /// The next byte that is not white space, left in place.
-    pub fn peek(&mut self) -> Result<u8, Error<R::Error>> {
+    pub fn new(source: R) -> Self {
+        Self { source, error: None }
+    }
+
+    /// Whether there has been no error so far. After one, what was last read means nothing.
+    pub fn is_sound(&self) -> bool {
+        self.error.is_none()
+    }
+
+    /// The input is malformed unless `holds`.
+    pub fn require(&mut self, holds: bool) {
+        if !holds {
+            self.error.get_or_insert(Error::Malformed);
+        }
+    }
+
+    /// Succeeds if there was no error, and only white space is left.
+    pub fn finish(mut self) -> Result<(), Error<R::Error>> {
+        let was_sound = self.is_sound();
+        self.peek();
+        match self.error {
+            Some(Error::Cut) if was_sound => Ok(()),
+            error => Err(error.unwrap_or(Error::Malformed)),
+        }
+    }
+
+    /// The next byte that is not white space, left in place; 0 after an error.
+    pub fn peek(&mut self) -> u8 {
         loop {
-            match self.0.fill_buf().map_err(Error::Io)?.first() {
-                Some(b' ' | b'\t' | b'\r' | b'\n') => self.0.consume(1),
-                Some(&byte) => return Ok(byte),
-                None => return Err(Error::Cut),
+            match self.current() {
+                b' ' | b'\t' | b'\r' | b'\n' => self.source.consume(1),
+                byte => return byte,
             }
         }
     }
 
     /// Takes `byte` if it comes next.
-    pub fn eat(&mut self, byte: u8) -> Result<bool, Error<R::Error>> {
-        let found = self.peek()? == byte;
-        self.0.consume(found.into());
-        Ok(found)
-    }
-
-    /// Succeeds if only white space is left.
-    pub fn end(&mut self) -> Result<(), Error<R::Error>> {
-        match self.peek() {
-            Err(Error::Cut) => Ok(()),
-            Err(error) => Err(error),
-            Ok(_) => Err(Error::Malformed),
-        }
+    pub fn eat(&mut self, byte: u8) -> bool {
+        self.peek() == byte && self.byte() == byte
     }
 
     /// Reads an array, calling `item` to take each element.
-    pub fn array(&mut self, item: &mut Visitor<'_, R>) -> Result<(), Error<R::Error>> {
-        self.list(b'[', b']', item)
+    pub fn array(&mut self, item: impl FnMut(&mut Self)) {
+        self.list(b'[', b']', item);
     }
 
     /// Reads an object, calling `member` with each key to take its value.
-    pub fn object(&mut self, member: &mut Member<'_, R>) -> Result<(), Error<R::Error>> {
-        self.list(b'{', b'}', &mut |json| {
+    pub fn object(&mut self, mut member: impl FnMut(&mut Self, &[u8])) {
+        self.list(b'{', b'}', |json| {
             let mut buffer = [0; 16];
-            json.need(b'"')?;
-            let key = json.rest_of_string(&mut buffer)?.map_or(&[][..], |key| key);
-            json.need(b':')?;
-            member(json, key)
-        })
+            let key = json.key(&mut buffer);
+            member(json, key);
+        });
     }
 
     /// Reads a string into `buffer`.
-    pub fn string<'b>(&mut self, buffer: &'b mut [u8]) -> Result<Option<&'b mut [u8]>, Error<R::Error>> {
-        if self.eat(b'"')? { self.rest_of_string(buffer) } else { self.skip().map(|()| None) }
-    }
-
-    /// Reads a whole number that fits 64 bits.
-    pub fn number(&mut self) -> Result<Option<u64>, Error<R::Error>> {
-        let mut buffer = [0; 20];
-        Ok(self.word(&mut buffer)?.filter(|word| !word.is_empty()).and_then(|word| {
-            word.iter()
-                .try_fold(0_u64, |sum, &byte| sum.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into()))
-        }))
-    }
-
-    /// Reads `true` or `false`.
-    pub fn boolean(&mut self) -> Result<Option<bool>, Error<R::Error>> {
-        Ok(match self.word(&mut [0; 5])? {
-            Some(b"true") => Some(true),
-            Some(b"false") => Some(false),
-            _ => None,
-        })
-    }
-
-    /// Passes over one value. Brackets are only counted, so no depth of nesting costs stack or spoils the rest.
-    pub fn skip(&mut self) -> Result<(), Error<R::Error>> {
-        let mut depth = 0_usize;
-        loop {
-            match self.peek()? {
-                b'"' => self.string(&mut []).map(drop)?,
-                byte @ (b'[' | b'{') => depth = self.need(byte).map(|()| depth.saturating_add(1))?,
-                byte @ (b']' | b'}') if depth > 0 => depth = self.need(byte).map(|()| depth.saturating_sub(1))?,
-                byte @ (b',' | b':') if depth > 0 => self.need(byte)?,
-                _ => self.word(&mut []).map(drop)?,
-            }
-            if depth == 0 {
-                return Ok(());
-            }
-        }
-    }
-
-    fn need(&mut self, byte: u8) -> Result<(), Error<R::Error>> {
-        if self.eat(byte)? { Ok(()) } else { Err(Error::Malformed) }
-    }
-
-    fn list(&mut self, open: u8, close: u8, item: &mut Visitor<'_, R>) -> Result<(), Error<R::Error>> {
-        self.need(open)?;
-        if self.eat(close)? {
-            return Ok(());
-        }
-        loop {
-            item(self)?;
-            if !self.eat(b',')? {
-                return self.need(close);
-            }
-        }
-    }
-
-    /// Reads a number, `true`, `false` or `null` as text.
-    fn word<'b>(&mut self, buffer: &'b mut [u8]) -> Result<Option<&'b [u8]>, Error<R::Error>> {
-        if matches!(self.peek()?, b'[' | b'{' | b'"') {
-            return self.skip().map(|()| None);
+    pub fn string<'b>(&mut self, buffer: &'b mut [u8]) -> Option<&'b mut [u8]> {
+        if !self.eat(b'"') {
+            self.skip();
+            return None;
         }
         let mut length = 0_usize;
-        while let Some(&byte @ (b'0'..=b'9' | b'a'..=b'z' | b'E' | b'+' | b'-' | b'.')) =
-            self.0.fill_buf().map_err(Error::Io)?.first()
-        {
-            append(buffer, &mut length, &[byte]);
-            self.0.consume(1);
-        }
-        if length == 0 { Err(Error::Malformed) } else { Ok(buffer.get(..length)) }
-    }
-
-    fn rest_of_string<'b>(&mut self, buffer: &'b mut [u8]) -> Result<Option<&'b mut [u8]>, Error<R::Error>> {
-        let mut length = 0_usize;
-        self.string_pieces(&mut |piece| append(buffer, &mut length, piece))?;
-        Ok(buffer.get_mut(..length))
+        self.string_pieces(|piece| append(buffer, &mut length, piece));
+        buffer.get_mut(..length)
     }
 
     /// Reads a string whose opening quote has been taken, and hands it over as it comes.
-    pub fn string_pieces(&mut self, take: &mut dyn FnMut(&[u8])) -> Result<(), Error<R::Error>> {
-        loop {
-            let available = self.0.fill_buf().map_err(Error::Io)?;
-            let plain = memchr::memchr2(b'"', b'\\', available).unwrap_or(available.len());
-            if plain > 0 {
-                take(available.get(..plain).unwrap_or_default());
-                self.0.consume(plain);
-            } else if self.byte()? == b'"' {
-                return Ok(());
-            } else {
-                take(&[self.escape()?]);
+    pub fn string_pieces(&mut self, mut take: impl FnMut(&[u8])) {
+        while self.is_sound() {
+            let available = self.available();
+            #[cfg(feature = "simd")]
+            let end = memchr::memchr2(b'"', b'\\', available);
+            #[cfg(not(feature = "simd"))]
+            let end = available.iter().position(|byte| matches!(byte, b'"' | b'\\'));
+            if let plain @ [_, ..] = end.and_then(|end| available.get(..end)).unwrap_or(available) {
+                let length = plain.len();
+                take(plain);
+                self.source.consume(length);
+            } else if self.byte() == b'"' {
+                return;
+            } else if let Some(byte) = self.escape() {
+                take(&[byte]);
             }
         }
     }
 
+    /// Reads a whole number that fits 64 bits.
+    pub fn number(&mut self) -> Option<u64> {
+        let add = |sum: u64, &byte| sum.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into());
+        self.word(&mut [0; 20])?.iter().try_fold(0, add)
+    }
+
+    /// Reads a value, and says whether it is `true`.
+    pub fn is_true(&mut self) -> bool {
+        self.word(&mut [0; 4]) == Some(b"true")
+    }
+
+    /// Passes over one value. Brackets are only counted, so no depth of nesting costs stack or spoils the rest.
+    pub fn skip(&mut self) {
+        let mut depth = 0_usize;
+        loop {
+            let byte = self.peek();
+            match byte {
+                b'"' => _ = self.string(&mut []),
+                b'[' | b'{' => depth = depth.saturating_add(1),
+                b']' | b'}' if depth > 0 => depth = depth.saturating_sub(1),
+                b',' | b':' if depth > 0 => {}
+                _ => _ = self.word(&mut []),
+            }
+            if b"[{]},:".contains(&byte) {
+                self.byte();
+            }
+            if depth == 0 || !self.is_sound() {
+                return;
+            }
+        }
+    }
+
+    fn need(&mut self, byte: u8) {
+        let found = self.eat(byte);
+        self.require(found);
+    }
+
+    fn list(&mut self, open: u8, close: u8, mut item: impl FnMut(&mut Self)) {
+        self.need(open);
+        let mut has_more = self.peek() != close;
+        while has_more && self.is_sound() {
+            item(self);
+            has_more = self.eat(b',');
+        }
+        self.need(close);
+    }
+
+    /// Reads a member's key and its colon. A key that is too long comes back empty.
+    fn key<'b>(&mut self, buffer: &'b mut [u8]) -> &'b [u8] {
+        let is_string = self.peek() == b'"';
+        self.require(is_string);
+        let key = self.string(buffer).unwrap_or_default();
+        self.need(b':');
+        key
+    }
+
+    /// Reads a number, `true`, `false` or `null` as text.
+    fn word<'b>(&mut self, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
+        if matches!(self.peek(), b'[' | b'{' | b'"') {
+            self.skip();
+            return None;
+        }
+        let mut length = 0_usize;
+        while let Some(b'0'..=b'9' | b'a'..=b'z' | b'E' | b'+' | b'-' | b'.') = self.available().first() {
+            append(buffer, &mut length, &[self.byte()]);
+        }
+        self.require(length > 0);
+        buffer.get(..length)
+    }
+
     /// Every string that we act on is printable ASCII, so any other escape becomes a byte that matches none.
-    fn escape(&mut self) -> Result<u8, Error<R::Error>> {
+    fn escape(&mut self) -> Option<u8> {
         const OTHER: u8 = 0xff;
-        Ok(match self.byte()? {
+        let byte = match self.byte() {
             byte @ (b'"' | b'\\' | b'/') => byte,
             b'u' => {
-                let digits = [self.byte()?, self.byte()?, self.byte()?, self.byte()?];
-                match crate::hex::parse(digits.into_iter().map(char::from)).ok_or(Error::Malformed)? {
-                    [0, byte @ b' '..=b'~'] => byte,
-                    _ => OTHER,
-                }
+                let digits = [self.byte(), self.byte(), self.byte(), self.byte()];
+                let code = digits.iter().try_fold(0, |code, &digit| Some(code << 4 | char::from(digit).to_digit(16)?));
+                self.require(code.is_some());
+                if let Some(code @ 0x20..0x7f) = code { code as u8 } else { OTHER }
             }
             _ => OTHER,
+        };
+        self.is_sound().then_some(byte)
+    }
+
+    fn byte(&mut self) -> u8 {
+        let byte = self.current();
+        self.source.consume(self.is_sound().into());
+        byte
+    }
+
+    fn current(&mut self) -> u8 {
+        self.available().first().copied().unwrap_or_else(|| {
+            self.error.get_or_insert(Error::Cut);
+            0
         })
     }
 
-    fn byte(&mut self) -> Result<u8, Error<R::Error>> {
-        let byte = *self.0.fill_buf().map_err(Error::Io)?.first().ok_or(Error::Cut)?;
-        self.0.consume(1);
-        Ok(byte)
+    /// Nothing at the end of the input, or after an error.
+    fn available(&mut self) -> &[u8] {
+        if self.error.is_some() {
+            return &[];
+        }
+        self.source.fill_buf().map_err(|error| self.error = Some(Error::Io(error))).unwrap_or_default()
     }
 }
-
-type Step<R> = Result<(), Error<<R as embedded_io::ErrorType>::Error>>;
-type Visitor<'a, R> = dyn FnMut(&mut Json<R>) -> Step<R> + 'a;
-type Member<'a, R> = dyn FnMut(&mut Json<R>, &[u8]) -> Step<R> + 'a;
 
 /// `length` goes on counting past the end of `buffer`, which is how overflow shows.
 fn append(buffer: &mut [u8], length: &mut usize, bytes: &[u8]) {

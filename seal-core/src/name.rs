@@ -3,12 +3,16 @@
 use core::fmt;
 use core::str::FromStr;
 
-use crate::codec::{Decode, Encode, Sink};
+use crate::codec::{Decode, Encode, Reader, Sink, copy};
 
 /// The name of an estate, a station, a member or a step. It is safe as it stands in a URL, a file
 /// name, a command line, JSON or a terminal.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(heapless::String<{ Name::MAX }, u8>);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    /// Zeros follow the text.
+    bytes: [u8; Name::MAX],
+    length: u8,
+}
 
 /// Why some text is not a [`Name`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,37 +24,56 @@ impl Name {
 
     /// The name as text.
     pub fn as_str(&self) -> &str {
-        &self.0
+        str::from_utf8(self.as_bytes()).unwrap_or_default()
     }
+
+    /// The name as ASCII.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.bytes.get(..self.length.into()).unwrap_or_default()
+    }
+
+    fn unchecked(text: &[u8]) -> Self {
+        let mut bytes = [0; Self::MAX];
+        Self { length: copy(text, &mut bytes) as u8, bytes }
+    }
+}
+
+fn is_name(text: &[u8]) -> bool {
+    let is_plain = text.iter().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-'));
+    is_plain && text.len() <= Name::MAX && !matches!(text, [] | [b'-', ..] | b"." | b"..")
 }
 
 impl FromStr for Name {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
-        let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-'));
-        if !plain || matches!(text.as_bytes(), [] | [b'-', ..] | b"." | b"..") {
-            return Err(NameError);
-        }
-        text.try_into().map(Self).map_err(|_| NameError)
+        if is_name(text.as_bytes()) { Ok(Self::unchecked(text.as_bytes())) } else { Err(NameError) }
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
     }
 }
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        f.pad(self.as_str())
     }
 }
 
 impl Encode for Name {
     fn encode(&self, out: &mut dyn Sink) {
-        self.as_str().encode(out);
+        self.as_bytes().encode(out);
     }
 }
 
 impl Decode<'_> for Name {
-    fn decode(input: &mut &[u8]) -> Option<Self> {
-        <&str>::decode(input)?.parse().ok()
+    fn read(input: &mut Reader<'_>) -> Self {
+        let text = Decode::read(input);
+        input.require(is_name(text));
+        Self::unchecked(text)
     }
 }
 

@@ -12,7 +12,7 @@ use sha2::Sha256;
 use x25519_dalek::{PublicKey, SharedSecret, StaticSecret};
 use zeroize::Zeroizing;
 
-use crate::codec::{Decode, Encode, Raw, Sink, encode_into};
+use crate::codec::{Encode, Raw, Sink, encode_into};
 use crate::identity::{TEXT_LEN, decode_text};
 use crate::{KeyError, PublicIdentity};
 
@@ -32,9 +32,10 @@ impl Identity {
     }
 
     /// Takes the X25519 secret followed by the Ed25519 seed.
+    #[inline(never)]
     pub fn from_bytes(bytes: &[u8; 64]) -> Self {
-        let halves = Zeroizing::new(<([u8; 32], [u8; 32])>::decode_all(bytes).unwrap_or_default());
-        let (encryption, signing) = (StaticSecret::from(halves.0), SigningKey::from_bytes(&halves.1));
+        let [encryption, seed] = [bytes.first_chunk(), bytes.last_chunk()].map(|half| half.unwrap_or(&[0; 32]));
+        let (encryption, signing) = (StaticSecret::from(*encryption), SigningKey::from_bytes(seed));
         let public = PublicIdentity {
             encryption: PublicKey::from(&encryption).to_bytes(),
             signing: signing.verifying_key().to_bytes(),

@@ -5,7 +5,7 @@
 use base64ct::{Base64UrlUnpadded, Encoding};
 
 use crate::identity::verify;
-use crate::json::{Error, Json};
+use crate::json::Json;
 use crate::{Direction, Verified};
 
 /// The longest token, in bytes.
@@ -54,8 +54,8 @@ pub struct Token<'a> {
 /// What a token claims.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Grant {
-    /// The estate, then each station, each followed by a zero byte.
-    names: heapless::Vec<u8, MAX_PAYLOAD, u16>,
+    /// The estate, then each station.
+    names: Names,
     estate_wide: bool,
     reads: Directions,
     writes: Directions,
@@ -125,24 +125,25 @@ impl Grant {
 
     fn parse(payload: &[u8]) -> Option<Self> {
         let mut grant = Self::default();
-        let (mut estate, mut not_before, mut expires) = (None, None, None);
-        let mut stations = heapless::Vec::<u8, MAX_PAYLOAD>::new();
-        let mut json = Json(payload);
-        json.object(&mut |json, key| match key {
-            b"e" => read_name(json).map(|name| estate = Some(name)),
-            b"s" | b"r" | b"w" if json.peek()? == b'n' => json.skip(),
-            b"s" => json.array(&mut |json| stations.extend_from_slice(&read_name(json)?).map_err(|_| Error::Malformed)),
-            b"a" => json.boolean().map(|all| grant.estate_wide = all == Some(true)),
+        let (mut estate, mut stations, mut not_before, mut expires) = (Names::new(), Names::new(), None, None);
+        let mut json = Json::new(payload);
+        json.object(|json, key| match key {
+            b"e" => {
+                estate.clear();
+                read_name(json, &mut estate);
+            }
+            b"s" | b"r" | b"w" if json.peek() == b'n' => json.skip(),
+            b"s" => json.array(|json| read_name(json, &mut stations)),
+            b"a" => grant.estate_wide = json.is_true(),
             b"r" => grant.reads.read(json),
             b"w" => grant.writes.read(json),
-            b"nbf" => json.number().map(|time| not_before = time),
-            b"exp" => json.number().map(|time| expires = time),
+            b"nbf" => not_before = json.number(),
+            b"exp" => expires = json.number(),
             _ => json.skip(),
-        })
-        .and_then(|()| json.end())
-        .ok()?;
-        grant.names.extend_from_slice(&estate?).and_then(|()| grant.names.extend_from_slice(&stations)).ok()?;
-        Some(Self { not_before: not_before?, expires: expires?, ..grant })
+        });
+        json.require(!estate.is_empty() && estate.extend_from_slice(&stations).is_ok());
+        json.finish().ok()?;
+        Some(Self { names: estate, not_before: not_before?, expires: expires?, ..grant })
     }
 }
 
@@ -160,15 +161,15 @@ pub fn covers(listed: &[u8], queue: &[u8], access: Access, direction: Direction)
         }
 }
 
-type Parsed<T> = Result<T, Error<core::convert::Infallible>>;
+/// Names end to end, each followed by a zero byte.
+type Names = heapless::Vec<u8, MAX_PAYLOAD, u16>;
 
-/// Reads a name and ends it with a zero byte.
-fn read_name(json: &mut Json<&[u8]>) -> Parsed<heapless::Vec<u8, 256>> {
+fn read_name(json: &mut Json<&[u8]>, names: &mut Names) {
     let mut buffer = [0; 255];
-    let name = json.string(&mut buffer)?.filter(|name| !name.is_empty() && !name.contains(&0));
-    let mut name = name.and_then(|name| heapless::Vec::from_slice(name).ok()).ok_or(Error::Malformed)?;
-    name.push(0).map_err(|_| Error::Malformed)?;
-    Ok(name)
+    let name = json.string(&mut buffer).unwrap_or_default();
+    json.require(
+        !name.is_empty() && !name.contains(&0) && names.extend_from_slice(name).is_ok() && names.push(0).is_ok(),
+    );
 }
 
 impl Directions {
@@ -176,15 +177,12 @@ impl Directions {
         Self { to_station: direction == Direction::ToStation, to_control: direction == Direction::ToControl }
     }
 
-    fn read(&mut self, json: &mut Json<&[u8]>) -> Parsed<()> {
-        json.array(&mut |json| {
-            match json.string(&mut [0; 3])?.as_deref() {
-                Some(b"c2s") => self.to_station = true,
-                Some(b"s2c") => self.to_control = true,
-                _ => return Err(Error::Malformed),
-            }
-            Ok(())
-        })
+    fn read(&mut self, json: &mut Json<&[u8]>) {
+        json.array(|json| match json.string(&mut [0; 3]).as_deref() {
+            Some(b"c2s") => self.to_station = true,
+            Some(b"s2c") => self.to_control = true,
+            _ => json.require(false),
+        });
     }
 }
 

@@ -18,13 +18,14 @@ pub fn measure(board: Board, image: &Path) -> Figures {
     desk.write("text", sample(64));
     desk.ok(&seal, "seal -i host --to board.pub --in text -o request");
 
-    let report = Process::spawn(board.command(image, desk.path()).args(["-icount", "shift=0"])).finish().ok();
+    let report = Process::spawn(board.command(image, desk.path()).args(["-icount", "shift=0"])).finish();
+    report.ok();
     assert_eq!(desk.read("request.out"), sample(64));
     desk.ok(&seal, "open -i host --from board.pub --in log.sealed -o log.out");
     assert!(desk.read("log.out") == log);
 
-    let figures = Vec::from_iter(report.split_whitespace().filter_map(|word| word.parse::<u64>().ok()));
-    let [open_stack, opening, seal_stack, sealing] = figures[..] else { panic!("the board said {report:?}") };
+    let figures = Vec::from_iter(report.stderr.split_whitespace().filter_map(|word| word.parse::<u64>().ok()));
+    let [open_stack, opening, seal_stack, sealing] = figures[..] else { panic!("the board said {:?}", report.stderr) };
     assert!(opening > 1_000_000 && sealing > opening, "the board's timer is not counting instructions");
     let note = format!("sealing takes {seal_stack} of the stack; opening 64 bytes, {opening} instructions");
     Figures {

@@ -14,6 +14,7 @@ const MAY_PANIC: &[&str] = &[
     "/base64ct-",
     "/cipher-",
     "/curve25519-dalek-",
+    "/hkdf-",
     "/hmac-",
     "/universal-hash-",
     "/embedded-io-",

@@ -1,9 +1,9 @@
 //! Frames, and the statement that a span's signature covers.
 
-use chacha20poly1305::{AeadInOut, ChaCha20Poly1305};
+use seal_cipher::Cipher;
 
-use super::{MAX_PREAMBLE, MAX_SPAN, Refusal};
-use crate::codec::{Raw, digest, encode_into};
+use super::{MAX_PREAMBLE, MAX_SPAN};
+use crate::codec::encode_into;
 use crate::secret::{DOCUMENT, document};
 
 pub(super) const HEAD: usize = 4;
@@ -32,54 +32,48 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    pub fn parse(index: u64, [flags, high, middle, low]: [u8; HEAD]) -> Result<Self, Refusal> {
+    pub fn parse(index: u64, [flags, high, middle, low]: [u8; HEAD]) -> Option<Self> {
         // Only the last frame may hold nothing, so that a stream cannot go on without advancing.
         let (flags, shortest) = match flags {
             0 => (Flags::Unsigned, 1),
             1 => (Flags::Signed, SIGNATURE + 1),
             3 => (Flags::Last, SIGNATURE),
-            _ => return Err(Refusal::Altered),
+            _ => return None,
         };
         let length = u32::from_be_bytes([0, high, middle, low]) as usize;
         let possible = (shortest..=MAX_PREAMBLE + MAX_SPAN + SIGNATURE).contains(&length);
-        if possible { Ok(Self { index, flags, length }) } else { Err(Refusal::Altered) }
+        possible.then_some(Self { index, flags, length })
     }
 
     /// Fills in the head and tag of `frame`, and encrypts the body between them.
-    pub fn encrypt(self, cipher: &ChaCha20Poly1305, frame: &mut [u8]) -> Option<()> {
+    pub fn encrypt(&self, cipher: &Cipher, frame: &mut [u8]) -> Option<()> {
         let (head, rest) = frame.split_first_chunk_mut::<HEAD>()?;
         let (body, tag) = rest.split_last_chunk_mut::<TAG>()?;
         *head = self.head();
-        *tag = cipher.encrypt_inout_detached(&self.nonce().into(), &[], body.into()).ok()?.into();
+        *tag = cipher.encrypt(&self.nonce(), &[], body)?;
         Some(())
     }
 
-    pub fn decrypt(self, cipher: &ChaCha20Poly1305, body: &mut [u8], tag: [u8; TAG]) -> Result<(), Refusal> {
-        cipher.decrypt_inout_detached(&self.nonce().into(), &[], body.into(), &tag.into()).map_err(|_| Refusal::Altered)
+    pub fn decrypt(&self, cipher: &Cipher, body: &mut [u8], tag: &[u8; TAG]) -> Option<()> {
+        cipher.decrypt(&self.nonce(), &[], body, tag)
     }
 
     /// What is signed for the span that runs from frame `first` to this one.
-    pub fn statement(self, binding: &[u8; 32], first: u64, data_hash: &[u8; 32]) -> [u8; STATEMENT] {
+    pub fn statement(&self, binding: &[u8; 32], first: u64, data_hash: &[u8; 32]) -> [u8; STATEMENT] {
         let body = (binding, first, self.index, self.flags == Flags::Last, data_hash);
         let mut statement = [0; STATEMENT];
         encode_into(&document(DOMAIN, body), &mut statement);
         statement
     }
 
-    fn head(self) -> [u8; HEAD] {
+    fn head(&self) -> [u8; HEAD] {
         let [_, high, middle, low] = (self.length as u32).to_be_bytes();
         [self.flags as u8, high, middle, low]
     }
 
     /// The flags are here and the tag covers the length, so the head needs no associated data.
-    fn nonce(self) -> [u8; 12] {
-        let mut nonce = [0; 12];
-        encode_into(&([0_u8; 3], self.index, self.flags as u8), &mut nonce);
-        nonce
+    fn nonce(&self) -> [u8; 12] {
+        let [a, b, c, d, e, f, g, h] = self.index.to_be_bytes();
+        [0, 0, 0, a, b, c, d, e, f, g, h, self.flags as u8]
     }
-}
-
-/// Ties every signature to this header, sender and context.
-pub(super) fn binding(header_hash: &[u8; 32], preamble: &[u8]) -> [u8; 32] {
-    digest(&(Raw(b"heliograph-v2 binding"), header_hash, Raw(preamble)))
 }

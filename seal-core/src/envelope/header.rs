@@ -1,19 +1,21 @@
 //! The header: the message key, wrapped for each recipient as age does it.
 
-use chacha20poly1305::{AeadInOut, ChaCha20Poly1305, KeyInit, Nonce};
 use embedded_io::{Read, ReadExactError, Write};
 use rand_core::CryptoRng;
+use seal_cipher::Cipher;
 use subtle::ConstantTimeEq;
 use x25519_dalek::{PublicKey, SharedSecret, StaticSecret};
 use zeroize::Zeroizing;
 
 use super::{MAX_RECIPIENTS, OpenError, Refusal, SealError};
-use crate::codec::{Hash, Raw, Sink, encode_into};
+use crate::codec::{Hash, Raw, Sink, copy, digest};
 use crate::secret::{agree, derive};
 use crate::{Identity, PublicIdentity};
 
 /// The name, the version, then PNG's line endings, which show a transfer in text mode.
 const MAGIC: [u8; 8] = *b"HLG\x02\r\n\x1a\n";
+/// Stops a sender from wrapping different keys for different recipients.
+const COMMITMENT: &[u8] = b"heliograph-v2 commitment";
 /// The length of a header with one recipient.
 pub(super) const SHORTEST: usize = 8 + 32 + 1 + 48 + 32;
 
@@ -39,20 +41,32 @@ impl Seed {
 }
 
 /// What a header establishes.
-pub(super) struct Header {
-    pub cipher: ChaCha20Poly1305,
-    pub hash: [u8; 32],
+pub(super) struct Keys {
+    pub cipher: Cipher,
+    /// The hash of the header, until [`bind`](Self::bind) has been called.
+    pub binding: [u8; 32],
 }
 
-impl Header {
+impl Keys {
+    /// Keys that a header has yet to fill in. They are made in place, since each move costs a board flash and stack.
+    pub fn blank() -> Self {
+        Self { cipher: Cipher::new(&[0; 32]), binding: [0; 32] }
+    }
+
+    /// Ties every signature to this header, sender and context.
+    pub fn bind(&mut self, preamble: &[u8]) {
+        self.binding = digest(&(Raw(b"heliograph-v2 binding"), Raw(&self.binding), Raw(preamble)));
+    }
+
     #[inline(never)] // Its keys and hashes must leave a board's stack before a signature is made.
-    pub fn write<W: Write>(
+    pub fn write_header<W: Write>(
+        &mut self,
         sender: &Identity,
         recipients: &[PublicIdentity],
         preamble: &[u8],
-        seed: Seed,
+        seed: &Seed,
         out: &mut W,
-    ) -> Result<Self, SealError<W::Error>> {
+    ) -> Result<(), SealError<W::Error>> {
         if !(1..=MAX_RECIPIENTS).contains(&recipients.len()) {
             return Err(SealError::RecipientCount);
         }
@@ -62,8 +76,8 @@ impl Header {
         for recipient in recipients {
             mixed = derive(&*mixed, recipient, &[b"heliograph-v2 seed"]);
         }
-        let ephemeral_secret = StaticSecret::from(*derive(&[], &&*mixed, &[b"heliograph-v2 ephemeral"]));
-        let message_key = derive(&[], &&*mixed, &[b"heliograph-v2 message key"]);
+        let ephemeral_secret = StaticSecret::from(*expand(&mixed, b"heliograph-v2 ephemeral"));
+        let message_key = expand(&mixed, b"heliograph-v2 message key");
         let ephemeral = PublicKey::from(&ephemeral_secret).to_bytes();
 
         let mut hash = Hash::new();
@@ -71,23 +85,28 @@ impl Header {
             hash.put(bytes);
             out.write_all(bytes).map_err(SealError::Io)
         };
-        [&MAGIC[..], &ephemeral, &[recipients.len() as u8]].into_iter().try_for_each(&mut emit)?;
+        emit(&MAGIC)?;
+        emit(&ephemeral)?;
+        emit(&[recipients.len() as u8])?;
         for recipient in recipients {
             let shared = agree(&ephemeral_secret, &recipient.encryption).ok_or(SealError::WeakRecipient)?;
             let mut wrapped = *message_key;
             let tag = wrapper(&shared, &ephemeral, recipient)
-                .encrypt_inout_detached(&Nonce::default(), &[], wrapped.as_mut_slice().into())
-                .map_err(|_| SealError::BufferTooSmall)?;
-            emit(&wrapped).and_then(|()| emit(&tag))?;
+                .encrypt(&[0; 12], &[], &mut wrapped)
+                .ok_or(SealError::BufferTooSmall)?;
+            emit(&wrapped)?;
+            emit(&tag)?;
         }
-        emit(&*commitment(&message_key))?;
-        Ok(Self::new(&message_key, hash.finish()))
+        emit(&*expand(&message_key, COMMITMENT))?;
+        self.establish(&message_key, &mut hash);
+        Ok(())
     }
 
-    pub fn read<R: Read>(me: &Identity, source: &mut R) -> Result<Self, OpenError<R::Error>> {
+    #[inline(never)]
+    pub fn read_header<R: Read>(&mut self, me: &Identity, source: &mut R) -> Result<(), OpenError<R::Error>> {
         let mut hash = Hash::new();
         let mut take = |bytes: &mut [u8]| fill(source, bytes).map(|()| hash.put(bytes));
-        let (mut name, mut endings, mut ephemeral, mut count) = ([0; 4], [0; 4], [0; 32], [0]);
+        let (mut name, mut endings, mut rest) = ([0; 4], [0; 4], [0; 33]);
         take(&mut name)?;
         match name {
             [b'H', b'L', b'G', 2] => take(&mut endings)?,
@@ -98,45 +117,46 @@ impl Header {
         if !MAGIC.ends_with(&endings) {
             return Err(Refusal::Mangled.into());
         }
-        take(&mut ephemeral).and_then(|()| take(&mut count))?;
-        let [count] = count;
+        take(&mut rest)?;
+        let [ref ephemeral @ .., count] = rest;
         if !(1..=MAX_RECIPIENTS).contains(&count.into()) {
             return Err(Refusal::Altered.into());
         }
 
-        let wrapper = wrapper(&agree(&me.encryption, &ephemeral).ok_or(Refusal::Altered)?, &ephemeral, me.public());
-        let mut message_key = None;
+        let wrapper = wrapper(&agree(&me.encryption, ephemeral).ok_or(Refusal::Altered)?, ephemeral, me.public());
+        let (mut message_key, mut is_for_me) = (Zeroizing::new([0; 32]), false);
+        let (mut wrap, mut committed) = (Zeroizing::new([0; 48]), [0; 32]);
         for _ in 0..count {
-            let (mut key, mut tag) = (Zeroizing::new([0; 32]), [0; 16]);
-            take(&mut *key).and_then(|()| take(&mut tag))?;
-            if wrapper.decrypt_inout_detached(&Nonce::default(), &[], key.as_mut_slice().into(), &tag.into()).is_ok() {
-                message_key.get_or_insert(key);
+            take(&mut *wrap)?;
+            if let Some((key, tag)) = wrap.split_last_chunk_mut().filter(|_| !is_for_me) {
+                is_for_me = wrapper.decrypt(&[0; 12], &[], key, tag).is_some();
+                copy(key, &mut *message_key);
             }
         }
-        let mut committed = [0; 32];
         take(&mut committed)?;
-        let message_key = message_key.ok_or(Refusal::NotForMe)?;
-        if !bool::from(commitment(&message_key).ct_eq(&committed)) {
+        if !is_for_me {
+            return Err(Refusal::NotForMe.into());
+        }
+        if !bool::from(expand(&message_key, COMMITMENT).ct_eq(&committed)) {
             return Err(Refusal::Altered.into());
         }
-        Ok(Self::new(&message_key, hash.finish()))
+        self.establish(&message_key, &mut hash);
+        Ok(())
     }
 
-    fn new(message_key: &[u8; 32], hash: [u8; 32]) -> Self {
-        let key = derive(&[], message_key, &[b"heliograph-v2 payload", &hash]);
-        Self { cipher: ChaCha20Poly1305::new((&*key).into()), hash }
+    fn establish(&mut self, message_key: &[u8; 32], header: &mut Hash) {
+        self.binding = header.finish();
+        self.cipher = Cipher::new(&derive(&[], message_key, &[b"heliograph-v2 payload", &self.binding]));
     }
 }
 
-fn wrapper(shared: &SharedSecret, ephemeral: &[u8; 32], recipient: &PublicIdentity) -> ChaCha20Poly1305 {
-    let mut salt = [0; 64];
-    encode_into(&(ephemeral, &recipient.encryption), &mut salt);
-    ChaCha20Poly1305::new((&*derive(&salt, &Raw(shared.as_bytes()), &[b"heliograph-v2 wrap"])).into())
+fn wrapper(shared: &SharedSecret, ephemeral: &[u8; 32], recipient: &PublicIdentity) -> Cipher {
+    let salt = [*ephemeral, recipient.encryption];
+    Cipher::new(&derive(salt.as_flattened(), shared.as_bytes(), &[b"heliograph-v2 wrap"]))
 }
 
-/// Stops a sender from wrapping different keys for different recipients.
-fn commitment(message_key: &[u8; 32]) -> Zeroizing<[u8; 32]> {
-    derive(&[], message_key, &[b"heliograph-v2 commitment"])
+fn expand(key: &[u8; 32], label: &[u8]) -> Zeroizing<[u8; 32]> {
+    derive(&[], key, &[label])
 }
 
 /// Fills `bytes`, or finds the stream cut.

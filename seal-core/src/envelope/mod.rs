@@ -30,7 +30,7 @@ pub use context::{Context, Epoch, Kind, Route};
 pub use error::{Field, OpenError, Refusal, SealError};
 pub use header::Seed;
 pub use open::{Data, Opener, SealedSpan, Spans};
-pub(crate) use open::{Opening, read_preamble};
+pub(crate) use open::{Opening, Preamble};
 pub use seal::{Sealer, Slot, Slots, sealed_len};
 
 /// The most data that one signature covers.

@@ -1,12 +1,12 @@
 //! Reading a stream. No data is released until the signature of its span has verified.
 
-use chacha20poly1305::ChaCha20Poly1305;
 use embedded_io::Read;
+use seal_cipher::Cipher;
 
-use super::frame::{Flags, Frame, HEAD, SIGNATURE, TAG, binding};
-use super::header::{Header, fill};
+use super::frame::{Flags, Frame, HEAD, SIGNATURE, TAG};
+use super::header::{Keys, fill};
 use super::{Context, Field, MAX_LABEL, MAX_PREAMBLE, MAX_SPAN, OpenError, Refusal};
-use crate::codec::{Decode, Raw, digest};
+use crate::codec::{Decode, Raw, Reader, digest};
 use crate::identity::verify;
 use crate::{Identity, PublicIdentity, Verified};
 
@@ -15,16 +15,15 @@ use crate::{Identity, PublicIdentity, Verified};
 ///
 /// The stream is whole only once [`next_span`](Self::next_span) has returned `None`.
 pub struct Opener {
-    keys: Keys,
+    checker: Checker,
     position: Position,
 }
 
 /// The data of one span.
 pub type Data<'b> = Verified<&'b [u8]>;
 
-struct Keys {
-    cipher: ChaCha20Poly1305,
-    binding: [u8; 32],
+struct Checker {
+    keys: Keys,
     sender: [u8; 32],
 }
 
@@ -35,9 +34,17 @@ enum Position {
     Failed(Refusal),
 }
 
+wire_struct! {
+    /// Who sealed a stream, and why.
+    pub(crate) struct Preamble<'a> {
+        pub sender: PublicIdentity,
+        pub context: Context<'a>,
+    }
+}
+
 /// The first span of a stream.
 pub(crate) struct Opening<'b> {
-    /// Who sealed it and why. Decoded, that would lie on the stack under the signature check, where a board has no room.
+    /// Decoded, this would lie on the stack under the signature check, where a board has no room.
     pub preamble: &'b [u8],
     pub data: &'b [u8],
     pub last: bool,
@@ -52,15 +59,18 @@ impl Opener {
         source: &mut R,
         buffer: &'b mut [u8],
     ) -> Result<(Self, Data<'b>), OpenError<R::Error>> {
-        let mut wrong = None;
-        let (opener, opening) = Self::start(me, source, buffer, &mut |sender, context| {
+        let (mut opener, mut wrong) = (Self::unkeyed(), None);
+        let opening = opener.start(me, source, buffer, &mut |Preamble { sender, context }| {
             wrong = match context {
                 Context::Stream { label: sealed } => (*sealed != label).then_some(Field::Label),
                 Context::Link { .. } => Some(Field::Purpose),
             };
             sender == from
         })?;
-        wrong.map_or(Ok((opener, Verified(opening.data))), |field| Err(Refusal::WrongContext(field).into()))
+        match wrong {
+            None => Ok((opener, Verified(opening.data))),
+            Some(field) => Err(Refusal::WrongContext(field).into()),
+        }
     }
 
     /// The next span, or `None` at the end of the stream. After a failure it only fails.
@@ -84,69 +94,45 @@ impl Opener {
     /// Hands out the following spans to be opened on other threads. The caller releases them in
     /// the order in which it read them, and stops at the first that fails.
     pub fn parallel(&mut self) -> Spans<'_> {
-        Spans { keys: &self.keys, position: &mut self.position }
+        Spans { checker: &self.checker, position: &mut self.position }
+    }
+
+    /// An opener that refuses everything until it has [started](Self::start).
+    pub(crate) fn unkeyed() -> Self {
+        Self { checker: Checker { keys: Keys::blank(), sender: [0; 32] }, position: Position::Failed(Refusal::Cut) }
     }
 
     /// Opens the first span. `pinned` sees the preamble unverified, and says whether its sender is known.
     pub(crate) fn start<'b, R: Read>(
+        &mut self,
         me: &Identity,
         source: &mut R,
         buffer: &'b mut [u8],
-        pinned: &mut dyn FnMut(&PublicIdentity, &Context<'_>) -> bool,
-    ) -> Result<(Self, Opening<'b>), OpenError<R::Error>> {
-        let mut keys = None;
-        let (opening, ending, signature) = read_first(me, source, buffer, pinned, &mut keys)?;
-        keys.as_ref().ok_or(Refusal::Altered)?.check(ending, opening.data, signature)?;
-        Ok((Self { keys: keys.ok_or(Refusal::Altered)?, position: ending.following() }, opening))
+        pinned: &mut dyn FnMut(&Preamble<'_>) -> bool,
+    ) -> Result<Opening<'b>, OpenError<R::Error>> {
+        self.checker.keys.read_header(me, source)?;
+        let mut span = Span::new(0);
+        span.read(&self.checker.keys.cipher, source, buffer)?;
+        let (bodies, signature) = span.decrypt(&self.checker.keys.cipher, buffer).ok_or(Refusal::Altered)?;
+        let length = self.checker.admit(bodies.get(..span.first_length).unwrap_or(bodies), pinned)?;
+        let (preamble, data) = bodies.split_at_checked(length).ok_or(Refusal::Altered)?;
+        self.checker.check(&span, data, signature)?;
+        self.position = span.following();
+        Ok(Opening { preamble, data, last: self.is_at_end() })
     }
-}
-
-type Unchecked<'b> = (Opening<'b>, Ending, &'b [u8; SIGNATURE]);
-
-/// All of [`Opener::start`] but the signature check, which needs the stack to itself on a small board.
-#[inline(never)]
-fn read_first<'b, R: Read>(
-    me: &Identity,
-    source: &mut R,
-    buffer: &'b mut [u8],
-    pinned: &mut dyn FnMut(&PublicIdentity, &Context<'_>) -> bool,
-    keys: &mut Option<Keys>,
-) -> Result<Unchecked<'b>, OpenError<R::Error>> {
-    let Header { cipher, hash } = Header::read(me, source)?;
-    let span = Span::read(&cipher, 0, source, buffer)?;
-    let (ending, first_length) = (span.ending, span.first_length);
-    let (bodies, signature) = span.decrypt(&cipher)?;
-
-    let mut rest = bodies.get(..first_length).unwrap_or(bodies);
-    let available = rest.len();
-    let Some((sender, context)) = &read_preamble(&mut rest) else { return Err(Refusal::Altered.into()) };
-    let (preamble, data) = bodies.split_at_checked(available.saturating_sub(rest.len())).ok_or(Refusal::Altered)?;
-    if matches!(context, Context::Stream { label } if label.len() > MAX_LABEL) {
-        return Err(Refusal::Altered.into());
-    }
-    if !pinned(sender, context) {
-        return Err(Refusal::WrongSender(sender.fingerprint()).into());
-    }
-    *keys = Some(Keys { cipher, binding: binding(&hash, preamble), sender: sender.signing });
-    Ok((Opening { preamble, data, last: ending.frame.flags == Flags::Last }, ending, signature))
-}
-
-/// Takes the sender and the context off the front of `input`.
-#[inline(never)]
-pub(crate) fn read_preamble<'b>(input: &mut &'b [u8]) -> Option<(PublicIdentity, Context<'b>)> {
-    Decode::decode(input)
 }
 
 /// Reads the remaining spans of a stream in order, leaving the costly part of each for later.
 pub struct Spans<'k> {
-    keys: &'k Keys,
+    checker: &'k Checker,
     position: &'k mut Position,
 }
 
 /// A span that has been read but not verified. It gives no access to its data.
 pub struct SealedSpan<'k, 'b> {
-    keys: &'k Keys,
-    span: Span<'b>,
+    checker: &'k Checker,
+    span: Span,
+    buffer: &'b mut [u8],
 }
 
 impl<'k> Spans<'k> {
@@ -161,79 +147,76 @@ impl<'k> Spans<'k> {
             Position::Ended => return Ok(None),
             Position::Failed(refusal) => return Err(refusal.into()),
         };
-        let span = Span::read(&self.keys.cipher, first, source, buffer);
-        *self.position = match &span {
-            Ok(span) => span.ending.following(),
+        let mut span = Span::new(first);
+        let read = span.read(&self.checker.keys.cipher, source, buffer);
+        *self.position = match &read {
+            Ok(()) => span.following(),
             Err(OpenError::Refused(refusal)) => Position::Failed(*refusal),
             Err(OpenError::Io(_)) => Position::Failed(Refusal::Cut),
         };
-        Ok(Some(SealedSpan { keys: self.keys, span: span? }))
+        read.map(|()| Some(SealedSpan { checker: self.checker, span, buffer }))
     }
 }
 
 impl<'b> SealedSpan<'_, 'b> {
     /// Decrypts the span in place and checks its signature.
     pub fn open(self) -> Result<Data<'b>, Refusal> {
-        let ending = self.span.ending;
-        let (data, signature) = self.span.decrypt(&self.keys.cipher)?;
-        self.keys.check(ending, data, signature).map(|()| Verified(data))
+        let (data, signature) = self.span.decrypt(&self.checker.keys.cipher, self.buffer).ok_or(Refusal::Altered)?;
+        self.checker.check(&self.span, data, signature).map(|()| Verified(data))
     }
 }
 
-/// The bodies of a span's frames, end to end, all decrypted but the signed one.
-struct Span<'b> {
-    bodies: &'b mut [u8],
-    first_length: usize,
-    tag: [u8; TAG],
-    ending: Ending,
-}
-
-#[derive(Clone, Copy)]
-struct Ending {
+/// Describes a buffer that holds the bodies of a span's frames, end to end, all decrypted but the signed one.
+struct Span {
+    /// The index and the length of its first frame.
     first: u64,
+    first_length: usize,
+    /// Its signed frame, where that starts in the buffer, and its tag.
     frame: Frame,
+    start: usize,
+    tag: [u8; TAG],
+    /// Whether bytes follow it, though it is the last.
     trailing: bool,
 }
 
-impl<'b> Span<'b> {
-    fn read<R: Read>(
-        cipher: &ChaCha20Poly1305,
-        first: u64,
-        source: &mut R,
-        buffer: &'b mut [u8],
-    ) -> Result<Self, OpenError<R::Error>> {
-        let (mut index, mut filled, mut first_length) = (first, 0_usize, None);
+impl Span {
+    fn new(first: u64) -> Self {
+        let frame = Frame { index: first, flags: Flags::Unsigned, length: 0 };
+        Self { first, first_length: 0, frame, start: 0, tag: [0; TAG], trailing: false }
+    }
+
+    #[inline(never)]
+    fn read<R: Read>(&mut self, cipher: &Cipher, source: &mut R, buffer: &mut [u8]) -> Result<(), OpenError<R::Error>> {
         loop {
-            let (mut head, mut tag) = ([0; HEAD], [0; TAG]);
+            let mut head = [0; HEAD];
             fill(source, &mut head)?;
-            let frame = Frame::parse(index, head)?;
-            let end = filled.saturating_add(frame.length);
+            self.frame = Frame::parse(self.frame.index, head).ok_or(Refusal::Altered)?;
+            let end = self.start.saturating_add(self.frame.length);
             if end > MAX_PREAMBLE + MAX_SPAN + SIGNATURE {
                 return Err(Refusal::Altered.into());
+            } else if self.frame.index == self.first {
+                self.first_length = end;
             }
-            let body = buffer.get_mut(filled..end).ok_or(Refusal::TooLarge)?;
-            fill(source, body).and_then(|()| fill(source, &mut tag))?;
-            let first_length = *first_length.get_or_insert(frame.length);
-            if frame.flags != Flags::Unsigned {
-                let trailing = frame.flags == Flags::Last && source.read(&mut [0]).map_err(OpenError::Io)? > 0;
-                let bodies = buffer.get_mut(..end).unwrap_or_default();
-                return Ok(Self { bodies, first_length, tag, ending: Ending { first, frame, trailing } });
+            let body = buffer.get_mut(self.start..end).ok_or(Refusal::TooLarge)?;
+            fill(source, body)?;
+            fill(source, &mut self.tag)?;
+            if self.frame.flags != Flags::Unsigned {
+                self.trailing = self.frame.flags == Flags::Last && source.read(&mut [0]).map_err(OpenError::Io)? > 0;
+                return Ok(());
             }
-            frame.decrypt(cipher, body, tag)?;
-            (index, filled) = (index.checked_add(1).ok_or(Refusal::Altered)?, end);
+            self.frame.decrypt(cipher, body, &self.tag).ok_or(Refusal::Altered)?;
+            (self.frame.index, self.start) = (self.frame.index.checked_add(1).ok_or(Refusal::Altered)?, end);
         }
     }
 
     /// Decrypts the signed frame, and parts the signature from what precedes it.
-    fn decrypt(self, cipher: &ChaCha20Poly1305) -> Result<(&'b [u8], &'b [u8; SIGNATURE]), Refusal> {
-        let start = self.bodies.len().saturating_sub(self.ending.frame.length);
-        self.ending.frame.decrypt(cipher, self.bodies.get_mut(start..).unwrap_or_default(), self.tag)?;
-        self.bodies.split_last_chunk().ok_or(Refusal::Altered)
+    fn decrypt<'b>(&self, cipher: &Cipher, buffer: &'b mut [u8]) -> Option<(&'b [u8], &'b [u8; SIGNATURE])> {
+        let bodies = buffer.get_mut(..self.start.checked_add(self.frame.length)?)?;
+        self.frame.decrypt(cipher, bodies.get_mut(self.start..)?, &self.tag)?;
+        bodies.split_last_chunk()
     }
-}
 
-impl Ending {
-    fn following(self) -> Position {
+    fn following(&self) -> Position {
         match self.frame.index.checked_add(1) {
             _ if self.frame.flags == Flags::Last => Position::Ended,
             Some(index) => Position::At(index),
@@ -242,16 +225,31 @@ impl Ending {
     }
 }
 
-impl Keys {
-    fn check(&self, ending: Ending, data: &[u8], signature: &[u8; SIGNATURE]) -> Result<(), Refusal> {
+impl Checker {
+    /// Reads the preamble that starts the first `frame`, and returns its length if its sender is `pinned`.
+    #[inline(never)] // The signature check needs the stack to itself on a small board.
+    fn admit(&mut self, frame: &[u8], pinned: &mut dyn FnMut(&Preamble<'_>) -> bool) -> Result<usize, Refusal> {
+        let input = &mut Reader::new(frame);
+        let preamble = &Preamble::read(input);
+        input.require(!matches!(preamble.context, Context::Stream { label } if label.len() > MAX_LABEL));
+        let length = frame.len().saturating_sub(input.rest().ok_or(Refusal::Altered)?.len());
+        if !pinned(preamble) {
+            return Err(Refusal::WrongSender(preamble.sender.fingerprint()));
+        }
+        self.keys.bind(frame.get(..length).unwrap_or_default());
+        self.sender = preamble.sender.signing;
+        Ok(length)
+    }
+
+    fn check(&self, span: &Span, data: &[u8], signature: &[u8; SIGNATURE]) -> Result<(), Refusal> {
         if data.len() > MAX_SPAN {
             return Err(Refusal::Altered);
         }
-        let statement = ending.frame.statement(&self.binding, ending.first, &digest(&Raw(data)));
+        let statement = span.frame.statement(&self.keys.binding, span.first, &digest(&Raw(data)));
         if !verify(&self.sender, &statement, signature) {
             return Err(Refusal::BadSignature);
         }
         // Judged last: until the frame was authentic, its flag might have been the thing altered.
-        if ending.trailing { Err(Refusal::Trailing) } else { Ok(()) }
+        if span.trailing { Err(Refusal::Trailing) } else { Ok(()) }
     }
 }

@@ -2,11 +2,10 @@
 
 use core::convert::Infallible;
 
-use chacha20poly1305::ChaCha20Poly1305;
 use embedded_io::Write;
 
-use super::frame::{Flags, Frame, HEAD, SIGNATURE, TAG, binding};
-use super::header::{Header, SHORTEST};
+use super::frame::{Flags, Frame, HEAD, SIGNATURE, TAG};
+use super::header::{Keys, SHORTEST};
 use super::{Context, MAX_LABEL, MAX_SPAN, MIN_BUFFER, OVERHEAD, SealError, Seed};
 use crate::codec::{Encode, Hash, Raw, Sink, copy, digest, encode_into};
 use crate::{Identity, PublicIdentity};
@@ -15,7 +14,7 @@ use crate::{Identity, PublicIdentity};
 ///
 /// A stream that is dropped without [`finish`](Self::finish) opens as cut short.
 pub struct Sealer<'a, W> {
-    keys: Keys<'a>,
+    author: Author<'a>,
     out: W,
     buffer: &'a mut [u8],
     /// Bytes of the next frame's body that are in the buffer.
@@ -27,10 +26,9 @@ pub struct Sealer<'a, W> {
     span_hash: Hash,
 }
 
-struct Keys<'a> {
+struct Author<'a> {
     sender: &'a Identity,
-    cipher: ChaCha20Poly1305,
-    binding: [u8; 32],
+    keys: Keys,
 }
 
 impl<'a, W: Write> Sealer<'a, W> {
@@ -49,10 +47,10 @@ impl<'a, W: Write> Sealer<'a, W> {
         let usable = buffer.len().min(MAX_SPAN + OVERHEAD);
         let buffer = buffer.get_mut(..usable).filter(|_| usable >= MIN_BUFFER).ok_or(SealError::BufferTooSmall)?;
         let preamble = encode_into(&(sender.public(), context), body(buffer)).ok_or(SealError::BufferTooSmall)?;
-        let header = Header::write(sender, recipients, preamble, seed, &mut out)?;
-        let keys = Keys { sender, binding: binding(&header.hash, preamble), cipher: header.cipher };
-        let filled = preamble.len();
-        Ok(Self { keys, out, buffer, filled, next: Some(0), span_first: 0, span_length: 0, span_hash: Hash::new() })
+        let (mut author, filled) = (Author { sender, keys: Keys::blank() }, preamble.len());
+        author.keys.write_header(sender, recipients, preamble, &seed, &mut out)?;
+        author.keys.bind(preamble);
+        Ok(Self { author, out, buffer, filled, next: Some(0), span_first: 0, span_length: 0, span_hash: Hash::new() })
     }
 
     /// Adds `data` to the stream.
@@ -87,14 +85,14 @@ impl<'a, W: Write> Sealer<'a, W> {
     /// caller writes them to the destination in the order in which it took their slots.
     pub fn parallel(&mut self) -> Result<(Slots<'_>, &mut W), SealError<W::Error>> {
         self.end_span()?;
-        Ok((Slots { keys: &self.keys, next: self.next.take() }, &mut self.out))
+        Ok((Slots { author: &self.author, next: self.next.take() }, &mut self.out))
     }
 
     fn emit(&mut self, flags: Flags) -> Result<(), SealError<W::Error>> {
         // Taken, so that a failed write can never lead to a nonce being used again.
         let index = self.next.take().ok_or(SealError::Closed)?;
         let span = (flags != Flags::Unsigned).then(|| (self.span_first, self.span_hash.finish()));
-        let frame = self.keys.seal(index, flags, span, self.buffer, self.filled).ok_or(SealError::BufferTooSmall)?;
+        let frame = self.author.seal(index, flags, span, self.buffer, self.filled).ok_or(SealError::BufferTooSmall)?;
         self.out.write_all(frame).map_err(SealError::Io)?;
         self.next = index.checked_add(1);
         self.filled = 0;
@@ -107,13 +105,13 @@ impl<'a, W: Write> Sealer<'a, W> {
 
 /// Hands out the remaining places in a stream, each exactly once.
 pub struct Slots<'a> {
-    keys: &'a Keys<'a>,
+    author: &'a Author<'a>,
     next: Option<u64>,
 }
 
 /// The right to seal one span. Using it consumes it, so no nonce can be used twice.
 pub struct Slot<'a> {
-    keys: &'a Keys<'a>,
+    author: &'a Author<'a>,
     index: u64,
     last: bool,
 }
@@ -123,7 +121,7 @@ impl<'a> Slots<'a> {
     pub fn take(&mut self, last: bool) -> Option<Slot<'a>> {
         let index = self.next?;
         self.next = index.checked_add(1).filter(|_| !last);
-        Some(Slot { keys: self.keys, index, last })
+        Some(Slot { author: self.author, index, last })
     }
 }
 
@@ -143,11 +141,11 @@ impl Slot<'_> {
         let data = body(buffer).get(..length).filter(|_| allowed).ok_or(SealError::BufferTooSmall)?;
         let span = Some((self.index, digest(&Raw(data))));
         let flags = if self.last { Flags::Last } else { Flags::Signed };
-        self.keys.seal(self.index, flags, span, buffer, length).ok_or(SealError::BufferTooSmall)
+        self.author.seal(self.index, flags, span, buffer, length).ok_or(SealError::BufferTooSmall)
     }
 }
 
-impl Keys<'_> {
+impl Author<'_> {
     /// Makes a frame of `filled` bytes of body. If it ends a span, `span` holds the index of that
     /// span's first frame and the hash of its data.
     fn seal<'b>(
@@ -162,10 +160,10 @@ impl Keys<'_> {
         let frame = Frame { index, flags, length };
         let bytes = buffer.get_mut(..length.checked_add(HEAD + TAG)?)?;
         if let Some((first, data_hash)) = span {
-            let signature = self.sender.sign(&frame.statement(&self.binding, first, &data_hash));
+            let signature = self.sender.sign(&frame.statement(&self.keys.binding, first, &data_hash));
             *bytes.get_mut(HEAD.checked_add(filled)?..)?.first_chunk_mut()? = signature;
         }
-        frame.encrypt(&self.cipher, bytes)?;
+        frame.encrypt(&self.keys.cipher, bytes)?;
         Some(bytes)
     }
 }

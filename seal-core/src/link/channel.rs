@@ -2,10 +2,12 @@
 //!
 //! Losing this state is harmless. It only decides when things are posted.
 
-use super::message::{Body, Outgoing, Progress};
-use super::outbox::{batch, mark_at};
+use core::ops::Range;
+
+use super::message::{Body, Message, Outgoing, Progress};
+use super::outbox::{batch, held, mark_at};
 use super::{Fault, Mark, Now, Outbox};
-use crate::envelope::{Epoch, Kind};
+use crate::envelope::Kind;
 
 /// Messages that go out as soon as there is anything to say, before the peer has to be heard from.
 const BURST: u16 = 16;
@@ -62,13 +64,16 @@ impl Channel {
         &mut self,
         outbox: &mut dyn Outbox,
         next: Mark,
-        (kind, seq): (Kind, u64),
+        &Message { kind, seq, .. }: &Message<'_>,
         peer: &Progress,
         now: u64,
     ) -> Result<bool, Diverged> {
         // A peer's `seq` goes back if it could not save it, but no replay reports more than was reported.
-        let reports_more = peer.next.position > outbox.base().position;
-        self.acknowledge(outbox, peer, now)?;
+        let held = held(outbox);
+        let reports_more = peer.next.position > held.start;
+        if peer.next.position >= held.start {
+            self.acknowledge(outbox, held.end, peer, now)?;
+        }
         let is_new = seq > self.peer_seq || reports_more;
         let is_asked = kind == Kind::Probe || (peer.nonce != 0 && peer.nonce != self.echo);
         let shows_gap = peer.sent > next.position && self.peer_sent <= next.position;
@@ -76,32 +81,29 @@ impl Channel {
         let is_streaming = kind == Kind::Data && peer.end > peer.sent && peer.sent <= next.position;
         let (delay, every) =
             if is_streaming { (STREAM_REPORT_DELAY, STREAM_REPORT_EVERY) } else { (REPORT_DELAY, REPORT_EVERY) };
-        let mut answer_in = (kind == Kind::Data || is_asked || shows_gap).then_some(delay);
+        let owes_answer = kind == Kind::Data || is_asked || shows_gap;
         (self.peer_sent, self.echo) = (peer.sent, peer.nonce);
         if is_new {
             let has_news = kind != Kind::Report || reports_more;
             (self.peer_seq, self.unanswered) = (seq, 0);
             self.probes = if has_news { 0 } else { self.probes.min(QUIET_PROBES) };
             self.unreported = self.unreported.saturating_add(1);
-            if is_asked || (answer_in.is_some() && self.unreported >= every) {
-                answer_in = Some(0);
-            }
-        } else {
-            // A replay gets an answer, since the first may have been lost, but not in a hurry.
-            answer_in = answer_in.map(|_| FIRST_WAIT);
         }
-        if let Some(delay) = answer_in {
+        if owes_answer {
+            // A replay gets an answer, since the first may have been lost, but not in a hurry.
+            let delay = match is_new {
+                true if is_asked || self.unreported >= every => 0,
+                true => delay,
+                false => FIRST_WAIT,
+            };
             self.report_by(now.saturating_add(delay));
         }
         Ok(is_new)
     }
 
-    fn acknowledge(&mut self, outbox: &mut dyn Outbox, peer: &Progress, now: u64) -> Result<(), Diverged> {
+    fn acknowledge(&mut self, outbox: &mut dyn Outbox, end: u64, peer: &Progress, now: u64) -> Result<(), Diverged> {
         let position = peer.next.position;
-        if position < outbox.base().position {
-            return Ok(());
-        }
-        if position > outbox.end().position || mark_at(outbox, position) != Ok(peer.next) {
+        if position > end || mark_at(outbox, position) != Ok(peer.next) {
             return Err(Diverged);
         }
         outbox.release(peer.next);
@@ -138,34 +140,37 @@ impl Channel {
 
     /// Whether everything that the window allows has been posted.
     pub fn is_sent(&self, outbox: &dyn Outbox) -> bool {
-        self.sendable(outbox) == 0
+        self.sendable(&held(outbox)) == 0
     }
 
-    /// When [`transmit`](Self::transmit) will next have something. `expecting` keeps the probe timer
-    /// running even with nothing outstanding.
-    pub fn deadline(&self, outbox: &dyn Outbox, expecting: bool, limit: usize) -> Option<u64> {
-        let at_once = (self.wants_probe || self.data_is_due(outbox, limit)).then_some(0);
-        let probe = (expecting || outbox.base() != outbox.end()).then(|| self.probe_time());
-        [at_once, probe, self.report_at].into_iter().flatten().min().map(|time| time.max(self.hold))
+    /// When there will next be something to post, while the outbox `held` those positions. `expecting` keeps the
+    /// probe timer running even with nothing outstanding.
+    pub fn deadline(&self, held: &Range<u64>, expecting: bool, limit: usize) -> Option<u64> {
+        let time = if self.wants_probe || self.data_is_due(held, limit) {
+            0
+        } else if expecting || !held.is_empty() {
+            self.probe_time().min(self.report_at.unwrap_or(u64::MAX))
+        } else {
+            self.report_at?
+        };
+        Some(time.max(self.hold))
     }
 
-    /// The next message, with up to `limit` bytes of records. If no more than `whole` bytes are
-    /// outstanding it carries them all, so that it is of use even if the ones before it are lost.
+    /// Once the deadline has come, gives `message` its kind, its progress and up to `limit` bytes of records. If no more
+    /// than `whole` bytes are outstanding it carries them all, so that it is of use even if the ones before it are lost.
     pub fn transmit(
         &mut self,
         outbox: &mut dyn Outbox,
-        (epoch, next): (Epoch, Mark),
+        next: Mark,
         expecting: bool,
         (limit, whole): (usize, usize),
         now: Now,
-    ) -> Result<Option<Outgoing>, Fault> {
-        if self.deadline(outbox, expecting, limit).is_none_or(|time| time > now.monotonic) {
-            return Ok(None);
-        }
+        message: &mut Outgoing,
+    ) -> Result<(), Fault> {
         let (base, end) = (outbox.base(), outbox.end().position);
         let timer_fired = (expecting || base.position < end) && now.monotonic >= self.probe_time();
-        let mut kind = if self.wants_probe || timer_fired { Kind::Probe } else { Kind::Report };
-        let (mut from, mut length) = (base, 0);
+        message.kind = if self.wants_probe || timer_fired { Kind::Probe } else { Kind::Report };
+        let mut from = base;
         self.sent = self.sent.max(base.position);
         if !self.is_sent(outbox) {
             // If this fails and the power does too, the peer's report shows it and the epoch ends.
@@ -173,25 +178,30 @@ impl Channel {
             if end.saturating_sub(base.position) > whole.min(limit) as u64 {
                 from = mark_at(outbox, self.sent)?;
             }
-            (kind, length) = (Kind::Data, batch(outbox, from.position, limit)?);
-            self.sent = from.position.saturating_add(length as u64);
+            (message.kind, message.length) = (Kind::Data, batch(outbox, from.position..end, limit)?);
+            self.sent = from.position.saturating_add(message.length as u64);
             if self.unanswered < BURST && !timer_fired {
                 self.probes = 0;
             }
         }
-        self.probes = self.probes.saturating_add(timer_fired.into());
-        self.unanswered = self.unanswered.saturating_add(1);
-        (self.last_post, self.wants_probe, self.report_at, self.unreported) = (now.monotonic, false, None, 0);
+        self.count_post(timer_fired, now.monotonic);
 
         let Self { sent, nonce, echo, .. } = *self;
         let (gap, time) = (self.peer_sent > next.position, now.unix.unwrap_or(0));
-        let progress = Progress { base, sent, end, next, gap, nonce, echo, time };
-        Ok(Some(Outgoing { kind, seq: 0, epoch, status: None, body: Body::Flow { progress, from }, length }))
+        message.body = Body::Flow { progress: Progress { base, sent, end, next, gap, nonce, echo, time }, from };
+        Ok(())
+    }
+
+    /// Restarts the timers for a message that is about to be posted.
+    pub fn count_post(&mut self, timer_fired: bool, now: u64) {
+        self.probes = self.probes.saturating_add(timer_fired.into());
+        self.unanswered = self.unanswered.saturating_add(1);
+        (self.last_post, self.wants_probe, self.report_at, self.unreported) = (now, false, None, 0);
     }
 
     /// The relay did not take `message`: try again at `retry_at`.
     pub fn post_failed(&mut self, message: &Outgoing, retry_at: u64) {
-        if let (Kind::Data, Body::Flow { from, .. }) = (message.kind, message.body) {
+        if let (Kind::Data, Body::Flow { from, .. }) = (message.kind, &message.body) {
             (self.flush, self.sent) = (self.flush.max(self.sent), self.sent.min(from.position));
         }
         self.wants_probe |= message.kind == Kind::Probe;
@@ -208,24 +218,23 @@ impl Channel {
         self.resent = self.resent.map(|(from, at, count)| (from, at.min(now), count));
     }
 
-    fn sendable(&self, outbox: &dyn Outbox) -> u64 {
-        let base = outbox.base().position;
-        outbox.end().position.min(base.saturating_add(WINDOW)).saturating_sub(self.sent.max(base))
+    fn sendable(&self, held: &Range<u64>) -> u64 {
+        held.end.min(held.start.saturating_add(WINDOW)).saturating_sub(self.sent.max(held.start))
     }
 
     /// While nobody is collecting, output waits until it fills a message or its run ends.
-    fn data_is_due(&self, outbox: &dyn Outbox, limit: usize) -> bool {
-        let waiting = self.sendable(outbox);
-        let is_ripe = waiting >= limit as u64 || self.flush > self.sent.max(outbox.base().position);
+    fn data_is_due(&self, held: &Range<u64>, limit: usize) -> bool {
+        let waiting = self.sendable(held);
+        let is_ripe = waiting >= limit as u64 || self.flush > self.sent.max(held.start);
         waiting > 0 && self.unanswered < if is_ripe { BUDGET } else { BURST }
     }
 
-    fn probe_time(&self) -> u64 {
+    pub fn probe_time(&self) -> u64 {
         self.last_post.saturating_add(wait(self.probes, LONGEST_PROBE_WAIT))
     }
 }
 
 /// One second, doubled `count` times.
 fn wait(count: u8, longest: u64) -> u64 {
-    (FIRST_WAIT << count.min(20)).min(longest)
+    u64::from((FIRST_WAIT as u32) << count.min(20)).min(longest)
 }

@@ -44,15 +44,14 @@ pub enum CodeError {
 impl<'a> Code<'a> {
     /// Reads a code through `buffer`, passing over the white space, quotes and `>` marks that mail adds.
     pub fn parse(text: &str, buffer: &'a mut [u8]) -> Result<Self, CodeError> {
-        let mut characters =
-            text.chars().filter(|&c| !c.is_whitespace() && !matches!(c, '>' | '"' | '\'' | '`' | '\u{feff}'));
-        if !PREFIX.chars().all(|expected| characters.next() == Some(expected)) {
+        // No code holds a byte outside ASCII, so those are all marks too: wide spaces, curly quotes and the like.
+        let mut bytes = text.bytes().filter(|byte| matches!(byte, b'!'..=b'~') && !b">\"'`".contains(byte));
+        if !PREFIX.bytes().all(|expected| bytes.next() == Some(expected)) {
             return Err(CodeError::NotACode);
         }
         let mut length = 0_usize;
-        for character in characters {
-            *buffer.get_mut(length).ok_or(CodeError::TooLong)? =
-                u8::try_from(character).map_err(|_| CodeError::Damaged)?;
+        for byte in bytes {
+            *buffer.get_mut(length).ok_or(CodeError::TooLong)? = byte;
             length = length.saturating_add(1);
         }
         let decoded = buffer.get_mut(..length).and_then(|text| Base64UrlUnpadded::decode_in_place(text).ok());
@@ -76,12 +75,19 @@ fn checksum(fields: &dyn crate::codec::Encode) -> [u8; 4] {
     shorten(digest(fields))
 }
 
-impl fmt::Display for CodeError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+impl CodeError {
+    /// What `Display` shows.
+    pub const fn as_str(self) -> &'static str {
+        match self {
             Self::NotACode => "an enrolment code starts with `hle1.`",
             Self::Damaged => "part of the code is missing or changed",
             Self::TooLong => "the code is too long",
-        })
+        }
+    }
+}
+
+impl fmt::Display for CodeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
     }
 }

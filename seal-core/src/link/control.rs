@@ -2,13 +2,13 @@
 
 use super::channel::Channel;
 use super::message::Body;
-use super::outbox::push;
+use super::outbox::{held, push};
 use super::{
     Enrolment, Mark, MemoryOutbox, Message, Now, Order, Outbox, Outgoing, RECORD_OVERHEAD, Reply, Request, RunId,
     Status,
 };
 use crate::Verified;
-use crate::codec::{Decode, Encode, Sink};
+use crate::codec::{Decode, Encode, Reader, Sink};
 use crate::envelope::Epoch;
 
 /// The most requests that may await an answer on one link.
@@ -189,9 +189,7 @@ impl<const N: usize> Control<N> {
             }
             state.next = after;
         }
-        let Ok(is_new) =
-            state.channel.hear(&mut self.outbox, state.next, (message.kind, message.seq), &progress, now.monotonic)
-        else {
+        let Ok(is_new) = state.channel.hear(&mut self.outbox, state.next, message, &progress, now.monotonic) else {
             self.begin_epoch([0; 16], desk.random());
             return desk.save(self, true).map(|()| Receipt::StateLost);
         };
@@ -236,13 +234,14 @@ impl<const N: usize> Control<N> {
     /// The next message to post, if one is due. Seal it with [`outbox`](Self::outbox).
     pub fn transmit<D: Desk>(&mut self, desk: &mut D, now: Now) -> Result<Option<Outgoing>, D::Error> {
         let (expecting, limits) = (self.is_expecting(), (self.limit(), REPEATED));
+        self.state.channel.rebase(now.monotonic);
+        let is_due = self.deadline().is_some_and(|time| time <= now.monotonic);
         let State { epoch, next, channel, seq, .. } = &mut self.state;
-        channel.rebase(now.monotonic);
-        let Ok(Some(message)) = channel.transmit(&mut self.outbox, (*epoch, *next), expecting, limits, now) else {
+        let mut message = Outgoing { epoch: *epoch, ..Outgoing::blank(seq.saturating_add(1), None) };
+        if !is_due || channel.transmit(&mut self.outbox, *next, expecting, limits, now, &mut message).is_err() {
             return Ok(None);
-        };
-        *seq = seq.saturating_add(1);
-        let message = Outgoing { seq: *seq, ..message };
+        }
+        *seq = message.seq;
         desk.save(self, false).map(|()| Some(message))
     }
 
@@ -256,7 +255,7 @@ impl<const N: usize> Control<N> {
 
     /// When [`transmit`](Self::transmit) will next have something.
     pub fn deadline(&self) -> Option<u64> {
-        self.state.channel.deadline(&self.outbox, self.is_expecting(), self.limit())
+        self.state.channel.deadline(&held(&self.outbox), self.is_expecting(), self.limit())
     }
 
     /// The requests that the station has not reported.
@@ -354,7 +353,7 @@ impl<const N: usize> Encode for Control<N> {
 }
 
 impl<const N: usize> Decode<'_> for Control<N> {
-    fn decode(input: &mut &[u8]) -> Option<Self> {
-        Some(Self { state: State::decode(input)?, outbox: MemoryOutbox::decode(input)? })
+    fn read(input: &mut Reader<'_>) -> Self {
+        Self { state: State::read(input), outbox: Decode::read(input) }
     }
 }

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use crate::Name;
-use crate::codec::{Decode, Encode, Sink};
+use crate::codec::{Decode, Encode, Reader, Sink};
 use crate::hex::Hex;
 
 wire_struct! {
@@ -114,8 +114,9 @@ impl Encode for Vars<'_> {
 }
 
 impl<'a: 'b, 'b> Decode<'a> for Vars<'b> {
-    fn decode(input: &mut &'a [u8]) -> Option<Self> {
-        Self::new(Decode::decode(input)?)
+    fn read(input: &mut Reader<'a>) -> Self {
+        let vars = Self::new(Decode::read(input));
+        input.checked(vars)
     }
 }
 

@@ -4,9 +4,9 @@ use embedded_io::Write;
 
 use super::outbox::Records;
 use super::{Fault, Mark, Outbox, Rejection, Status};
-use crate::codec::{Decode, Encode, Raw, Sink, digest, shorten};
+use crate::codec::{Decode, Encode, Raw, Reader, Sink, digest, shorten};
 use crate::envelope::{self, Context, Epoch, Field, Kind, MAX_SPAN, OpenError, Opener, Refusal, Route};
-use crate::envelope::{Opening, SealError, Sealer, Seed};
+use crate::envelope::{Opening, Preamble, SealError, Sealer, Seed};
 use crate::{Direction, Identity, Name, PublicIdentity, Verified};
 
 /// The most bytes of records in one message, which leaves room for the rest within one span.
@@ -110,27 +110,29 @@ pub fn open<'b>(
     (seq, mut sealed): (u64, &[u8]),
     buffer: &'b mut [u8],
 ) -> Result<Opened<'b>, Refusal> {
-    let mut known = |sender: &PublicIdentity, context: &Context<'_>| {
+    let mut known = move |Preamble { sender, context }: &Preamble<'_>| {
         let enrols = matches!(context, Context::Link { route } if route.kind == Kind::Enrol);
         pinned(sender) || (enrols && direction == Direction::ToControl)
     };
-    let (_, opening) = Opener::start(me, &mut sealed, buffer, &mut known).map_err(|OpenError::Refused(why)| why)?;
-    interpret(opening, me.public(), place, direction, seq)
+    match &Opener::unkeyed().start(me, &mut sealed, buffer, &mut known) {
+        Ok(opening) => interpret(opening, me.public(), place, direction, seq),
+        Err(OpenError::Refused(why)) => Err(*why),
+        Err(OpenError::Io(never)) => match *never {},
+    }
 }
 
 #[inline(never)] // Its locals must not lie on the stack under the signature check.
 fn interpret<'b>(
-    Opening { mut preamble, data, last }: Opening<'b>,
+    &Opening { preamble, data, last }: &Opening<'b>,
     me: &PublicIdentity,
     place: &Place,
     direction: Direction,
     seq: u64,
 ) -> Result<Opened<'b>, Refusal> {
-    let Some((sender, Context::Link { route })) = &envelope::read_preamble(&mut preamble) else {
-        return Err(Refusal::WrongContext(Field::Purpose));
-    };
+    let Preamble { sender, context } = &Preamble::read(&mut Reader::new(preamble));
+    let Context::Link { route } = context else { return Err(Refusal::WrongContext(Field::Purpose)) };
     check_route(route, me, place, direction, seq).map_err(Refusal::WrongContext)?;
-    if last { parse(*sender, route, data).ok_or(Refusal::Altered) } else { Err(Refusal::Altered) }
+    if last { parse(sender, route, direction, data).ok_or(Refusal::Altered) } else { Err(Refusal::Altered) }
 }
 
 pub(super) fn check_route(
@@ -145,42 +147,46 @@ pub(super) fn check_route(
         Kind::Dead | Kind::Enrol => Direction::ToControl,
         Kind::Reject => Direction::ToStation,
     };
-    let checks = [
-        (route.estate == place.estate, Field::Estate),
-        (route.station == place.station, Field::Station),
-        (route.direction == direction, Field::Direction),
-        (travels == direction, Field::Kind),
-        (route.seq == seq, Field::Seq),
-        (route.recipient == *me, Field::Recipient),
-    ];
-    checks.into_iter().find(|(passed, _)| !passed).map_or(Ok(()), |(_, field)| Err(field))
+    let need = |holds: bool, field| if holds { Ok(()) } else { Err(field) };
+    need(route.estate == place.estate, Field::Estate)?;
+    need(route.station == place.station, Field::Station)?;
+    need(route.direction == direction, Field::Direction)?;
+    need(travels == direction, Field::Kind)?;
+    need(route.seq == seq, Field::Seq)?;
+    need(route.recipient == *me, Field::Recipient)
 }
 
-/// Reads data that has been verified as `sender`'s.
-pub(super) fn parse<'b>(sender: PublicIdentity, route: &Route, data: &'b [u8]) -> Option<Opened<'b>> {
-    let Route { kind, seq, epoch, .. } = *route;
-    let (mut rest, mut records) = (data, Records::default());
-    let status = if route.direction == Direction::ToControl { Some(Status::decode(&mut rest)?) } else { None };
-    let body = match kind {
-        Kind::Data | Kind::Probe | Kind::Report => {
-            let (progress, from, bytes) = Decode::decode(&mut rest)?;
-            records = Records { at: from, bytes };
-            Body::Flow { progress, from }
+/// Reads data that has been verified as `sender`'s, and whose `route` has been checked against `direction`.
+pub(super) fn parse<'b>(
+    sender: &PublicIdentity,
+    route: &Route,
+    direction: Direction,
+    data: &'b [u8],
+) -> Option<Opened<'b>> {
+    let (&Route { kind, seq, epoch, .. }, input) = (route, &mut Reader::new(data));
+    let (status, mut records) = ((direction == Direction::ToControl).then(|| Status::read(input)), Records::default());
+    let body = match (kind, direction) {
+        (Kind::Data | Kind::Probe | Kind::Report, _) => {
+            let progress = Progress::read(input);
+            records = Records { at: Mark::read(input), bytes: Decode::read(input) };
+            Body::Flow { progress, from: records.at }
         }
-        Kind::Dead => Decode::decode(&mut rest).map(|(offer, replaced)| Body::Dead { offer, replaced })?,
-        Kind::Enrol => Decode::decode(&mut rest).map(|(secret, offer)| Body::Enrol { secret, offer })?,
-        Kind::Reject => Body::Reject { why: Decode::decode(&mut rest)? },
+        (Kind::Dead, Direction::ToControl) => Body::Dead { offer: Decode::read(input), replaced: bool::read(input) },
+        (Kind::Enrol, Direction::ToControl) => Body::Enrol { secret: Decode::read(input), offer: Decode::read(input) },
+        (Kind::Reject, Direction::ToStation) => Body::Reject { why: Rejection::read(input) },
+        _ => return None,
     };
+    let padding = input.rest()?;
     let padding_is_right =
-        padded(data.len().saturating_sub(rest.len())) == data.len() && rest.iter().all(|&byte| byte == 0);
+        padded(data.len().saturating_sub(padding.len())) == data.len() && padding.iter().all(|&byte| byte == 0);
     if !padding_is_right || !records.is_whole() || records.bytes.is_empty() == (kind == Kind::Data) {
         return None;
     }
     Some(match body {
         Body::Enrol { secret, offer } => {
-            Opened::Enrolment(Verified(Enrolment { station: sender, secret, offer, status: status? }))
+            Opened::Enrolment(Verified(Enrolment { station: *sender, secret, offer, status: status? }))
         }
-        _ => Opened::Message(Verified(Message { sender, kind, seq, epoch, status, body, records })),
+        _ => Opened::Message(Verified(Message { sender: *sender, kind, seq, epoch, status, body, records })),
     })
 }
 
@@ -226,6 +232,12 @@ pub enum SendError<E> {
 }
 
 impl Outgoing {
+    /// A message whose sender has yet to say what kind it is.
+    pub(super) fn blank(seq: u64, status: Option<Status>) -> Self {
+        let body = Body::Reject { why: Rejection::Used };
+        Self { kind: Kind::Reject, seq, epoch: Epoch::default(), status, body, length: 0 }
+    }
+
     /// The `seq` to post it with.
     pub fn seq(&self) -> u64 {
         self.seq
@@ -243,7 +255,7 @@ impl Outgoing {
 
     /// How many bytes [`seal`](Self::seal) will write through a buffer of `buffer` bytes.
     pub fn sealed_len(&self, place: &Place, to: &PublicIdentity, buffer: usize) -> usize {
-        envelope::sealed_len(&Context::Link { route: self.route(place, to) }, self.padded_len(), buffer)
+        envelope::sealed_len(&self.context(place, to), self.padded_len(), buffer)
     }
 
     /// Seals it from `me` to `to`, reading its records from the `outbox` that it came from.
@@ -256,7 +268,7 @@ impl Outgoing {
         buffer: &mut [u8],
         out: W,
     ) -> Result<W, SendError<W::Error>> {
-        let context = Context::Link { route: self.route(place, to) };
+        let context = self.context(place, to);
         let mut sealer =
             Sealer::new(me, core::slice::from_ref(to), &context, seed, buffer, out).map_err(SendError::Seal)?;
         let mut written = Ok(());
@@ -269,15 +281,20 @@ impl Outgoing {
         written.and_then(|()| sealer.finish()).map_err(SendError::Seal)
     }
 
+    #[inline(never)]
+    fn context(&self, place: &Place, to: &PublicIdentity) -> Context<'static> {
+        Context::Link { route: self.route(place, to) }
+    }
+
     pub(super) fn route(&self, place: &Place, to: &PublicIdentity) -> Route {
-        let Place { estate, station } = place.clone();
+        let (estate, station) = (place.estate.clone(), place.station.clone());
         let direction = if self.status.is_some() { Direction::ToControl } else { Direction::ToStation };
         Route { estate, station, direction, kind: self.kind, seq: self.seq, epoch: self.epoch, recipient: *to }
     }
 
     pub(super) fn write_data(&self, outbox: &dyn Outbox, out: &mut dyn Sink) -> Result<(), Fault> {
         Head(self).encode(out);
-        if let (Body::Flow { from, .. }, Kind::Data) = (self.body, self.kind) {
+        if let (Body::Flow { from, .. }, Kind::Data) = (&self.body, self.kind) {
             outbox.read(from.position, self.length, out)?;
         }
         let (zeros, mut left) = ([0; 64], self.padded_len().saturating_sub(self.unpadded_len()));
@@ -298,7 +315,9 @@ struct Head<'a>(&'a Outgoing);
 
 impl Encode for Head<'_> {
     fn encode(&self, out: &mut dyn Sink) {
-        self.0.status.iter().for_each(|status| status.encode(out));
+        if let Some(status) = &self.0.status {
+            status.encode(out);
+        }
         match &self.0.body {
             Body::Flow { progress, from } => (progress, from, self.0.length as u32).encode(out),
             Body::Dead { offer, replaced } => (offer, replaced).encode(out),

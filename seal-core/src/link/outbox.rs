@@ -1,7 +1,9 @@
 //! An outbox: records end to end, each numbered by its position and chained to those before it.
 
+use core::ops::Range;
+
 use super::Fault;
-use crate::codec::{Decode, Encode, Raw, Sink, copy, digest, shorten};
+use crate::codec::{Decode, Encode, Fill, Reader, Sink, digest, length_of, shorten};
 
 /// A record's length before its body, and its chain value after.
 pub const RECORD_OVERHEAD: usize = 4 + 8;
@@ -20,7 +22,7 @@ wire_struct! {
 impl Mark {
     /// The place after a record with this `body`. Storage uses it to check what it reads back.
     pub fn after(self, body: &dyn Encode) -> Self {
-        Self { position: self.advanced(body.encoded_len()), chain: shorten(digest(&(self, body))) }
+        Self { position: self.advanced(length_of(body)), chain: shorten(digest(&(self, body))) }
     }
 
     fn advanced(self, body_length: usize) -> u64 {
@@ -52,43 +54,40 @@ pub trait Outbox {
 /// Numbers `body` and appends it. Nothing else gives out numbers.
 pub(super) fn push(outbox: &mut dyn Outbox, body: &dyn Encode) -> Result<(), Fault> {
     let end = outbox.end().after(body);
-    outbox.append(&(body.encoded_len() as u32, body, end.chain), end)
+    outbox.append(&(length_of(body) as u32, body, end.chain), end)
+}
+
+/// The positions of the records in `outbox`.
+pub(super) fn held(outbox: &dyn Outbox) -> Range<u64> {
+    outbox.base().position..outbox.end().position
 }
 
 /// The mark at `position`, taking it to be where a record ends.
 pub(super) fn mark_at(outbox: &dyn Outbox, position: u64) -> Result<Mark, Fault> {
-    if position == outbox.base().position {
-        return Ok(outbox.base());
+    let mut mark = outbox.base();
+    if position != mark.position {
+        mark.position = position;
+        outbox.read(position.saturating_sub(8), 8, &mut Fill(&mut mark.chain))?;
     }
-    Ok(Mark { position, chain: read_array(outbox, position.saturating_sub(8))? })
+    Ok(mark)
 }
 
-/// How many bytes of whole records follow `from` without passing `limit`; one record at least.
-pub(super) fn batch(outbox: &dyn Outbox, from: u64, limit: usize) -> Result<usize, Fault> {
-    let waiting = usize::try_from(outbox.end().position.saturating_sub(from)).unwrap_or(usize::MAX);
+/// How many bytes of whole records start the `unsent` ones without passing `limit`; one record at least.
+pub(super) fn batch(outbox: &dyn Outbox, unsent: Range<u64>, limit: usize) -> Result<usize, Fault> {
+    let waiting = usize::try_from(unsent.end.saturating_sub(unsent.start)).unwrap_or(usize::MAX);
     if waiting <= limit {
         return Ok(waiting);
     }
-    let mut length = 0_usize;
+    let (mut length, mut body) = (0_usize, [0; 4]);
     while length < waiting {
-        let body = u32::from_be_bytes(read_array(outbox, from.saturating_add(length as u64))?);
-        let longer = length.saturating_add(body as usize).saturating_add(RECORD_OVERHEAD);
+        outbox.read(unsent.start.saturating_add(length as u64), 4, &mut Fill(&mut body))?;
+        let longer = length.saturating_add(u32::from_be_bytes(body) as usize).saturating_add(RECORD_OVERHEAD);
         if longer > limit && length > 0 {
             break;
         }
         length = longer;
     }
     Ok(length)
-}
-
-fn read_array<const N: usize>(outbox: &dyn Outbox, position: u64) -> Result<[u8; N], Fault> {
-    let mut array = [0; N];
-    let mut rest = &mut array[..];
-    outbox.read(position, N, &mut |bytes: &[u8]| {
-        let copied = copy(bytes, rest);
-        let _ = rest.split_off_mut(..copied);
-    })?;
-    Ok(array)
 }
 
 /// The records of a message, each with the mark after it.
@@ -115,9 +114,9 @@ impl<'a> Iterator for Records<'a> {
     type Item = (&'a [u8], Mark);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let mut rest = self.bytes;
-        let (body, chain) = <(&[u8], [u8; 8])>::decode(&mut rest)?;
-        *self = Self { at: Mark { position: self.at.advanced(body.len()), chain }, bytes: rest };
+        let input = &mut Reader::new(self.bytes);
+        let (body, chain): (&[u8], _) = Decode::read(input);
+        *self = Self { at: Mark { position: self.at.advanced(body.len()), chain }, bytes: input.rest()? };
         Some((body, self.at))
     }
 }
@@ -156,7 +155,7 @@ impl<const N: usize> Outbox for MemoryOutbox<N> {
     }
 
     fn append(&mut self, record: &dyn Encode, end: Mark) -> Result<(), Fault> {
-        if record.encoded_len() as u64 > self.room() {
+        if length_of(record) as u64 > self.room() {
             return Err(Fault::Full);
         }
         record.encode(&mut |bytes: &[u8]| self.bytes.extend_from_slice(bytes).unwrap_or_default());
@@ -182,14 +181,14 @@ impl<const N: usize> Outbox for MemoryOutbox<N> {
 
 impl<const N: usize> Encode for MemoryOutbox<N> {
     fn encode(&self, out: &mut dyn Sink) {
-        (self.base, self.end, self.bytes.len() as u32, Raw(&self.bytes)).encode(out);
+        (self.base, self.end, self.bytes.as_slice()).encode(out);
     }
 }
 
 impl<const N: usize> Decode<'_> for MemoryOutbox<N> {
-    fn decode(input: &mut &[u8]) -> Option<Self> {
-        let (base, end, bytes) = <(Mark, Mark, &[u8])>::decode(input)?;
-        Some(Self { base, end, bytes: heapless::Vec::from_slice(bytes).ok()? })
+    fn read(input: &mut Reader<'_>) -> Self {
+        let (base, end, bytes) = Decode::read(input);
+        Self { base, end, bytes: input.checked(heapless::Vec::from_slice(bytes).ok()) }
     }
 }
 

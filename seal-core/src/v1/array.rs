@@ -15,21 +15,25 @@ pub enum Piece<'a> {
 
 /// Reads an array of messages. `null` stands for an empty value, as it does for stock.
 pub fn read_array<R: BufRead>(source: R, take: &mut dyn FnMut(Piece<'_>)) -> Result<(), Error<R::Error>> {
-    let mut json = Json(source);
-    json.array(&mut |json| {
-        if json.peek()? == b'n' {
+    let mut json = Json::new(source);
+    json.array(|json| {
+        if json.peek() == b'n' {
             return json.skip();
         }
         let mut seq = 0;
-        json.object(&mut |json, key| match key {
-            _ if json.peek()? == b'n' => json.skip(),
-            b"seq" => json.number()?.map(|number| seq = number).ok_or(Error::Malformed),
-            b"body" if json.eat(b'"')? => json.string_pieces(&mut |text| take(Piece::Text(text))),
-            b"body" => Err(Error::Malformed),
+        json.object(|json, key| match key {
+            _ if json.peek() == b'n' => json.skip(),
+            b"seq" => match json.number() {
+                Some(number) => seq = number,
+                None => json.require(false),
+            },
+            b"body" if json.eat(b'"') => json.string_pieces(|text| take(Piece::Text(text))),
+            b"body" => json.require(false),
             _ => json.skip(),
-        })?;
-        take(Piece::End(seq));
-        Ok(())
-    })?;
-    json.end()
+        });
+        if json.is_sound() {
+            take(Piece::End(seq));
+        }
+    });
+    json.finish()
 }

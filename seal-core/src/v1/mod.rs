@@ -14,10 +14,10 @@ mod tests;
 use core::fmt;
 
 pub use array::{Piece, read_array};
-use chacha20poly1305::{AeadInOut, ChaCha20Poly1305, KeyInit};
 use ed25519_dalek::ed25519::signature::MultipartVerifier;
 use ed25519_dalek::{Signature, VerifyingKey};
 use rand_core::CryptoRng;
+use seal_cipher::Cipher;
 use x25519_dalek::{PublicKey, SharedSecret, StaticSecret};
 use zeroize::{Zeroize, Zeroizing};
 
@@ -74,8 +74,7 @@ pub fn seal(
     let (signature, plaintext) = boxed.split_first_chunk_mut().ok_or(Error::TooShort)?;
     *signature = me.sign_parts(&[meta, plaintext]);
     encode_into(&(me.public().signing, public, nonce), header);
-    let sealed = ChaCha20Poly1305::new((&*key).into()).encrypt_inout_detached(&nonce.into(), meta, boxed.into());
-    *tag = sealed.map_err(|_| Error::BadMeta)?.into();
+    *tag = Cipher::new(&key).encrypt(&nonce, meta, boxed).ok_or(Error::BadMeta)?;
     Ok(())
 }
 
@@ -96,9 +95,7 @@ pub fn open<'b>(
     }
     let signer = VerifyingKey::from_bytes(&signer).ok().filter(|key| !key.is_weak()).ok_or(Error::WeakKey)?;
     let key = key(&agree(&me.encryption, &ephemeral).ok_or(Error::WeakKey)?, &ephemeral, me.public(), meta);
-    ChaCha20Poly1305::new((&*key).into())
-        .decrypt_inout_detached(&nonce.into(), meta, (&mut *boxed).into(), &(*tag).into())
-        .map_err(|_| Error::NotForThis)?;
+    Cipher::new(&key).decrypt(&nonce, meta, boxed, tag).ok_or(Error::NotForThis)?;
 
     let (signature, plaintext) = boxed.split_first_chunk_mut().ok_or(Error::TooShort)?;
     if signer.multipart_verify(&[meta, plaintext], &Signature::from_bytes(signature)).is_err() {

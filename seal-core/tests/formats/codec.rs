@@ -1,6 +1,6 @@
 use chacha20::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
-use seal_core::codec::{Decode, Encode, encode_into};
+use seal_core::codec::{Decode, Encode, encode_into, length_of};
 use seal_core::{Direction, Name, wire_enum, wire_struct};
 
 wire_struct! {
@@ -32,7 +32,7 @@ fn sample() -> Sample<'static> {
 }
 
 fn encoded(value: &dyn Encode) -> Vec<u8> {
-    encode_into(value, &mut vec![0; value.encoded_len()]).unwrap().to_vec()
+    encode_into(value, &mut vec![0; length_of(value)]).unwrap().to_vec()
 }
 
 #[test]

@@ -4,20 +4,26 @@ use core::cell::Cell;
 
 use embedded_storage::nor_flash::{ErrorType, NorFlash, NorFlashErrorKind, ReadNorFlash};
 use embedded_storage::nor_flash::{check_erase, check_read, check_write};
+use seal_core::codec::{Raw, digest};
 use seal_firmware::{Clock, Entropy};
-use sha2::{Digest, Sha256};
 
 use crate::board::{self, PAGE, STORAGE, WORD};
 use crate::register::Register;
 
 /// The board's count of microseconds, widened. That count wraps after 71 minutes, so it must be read more often.
 #[derive(Default)]
-pub struct Timer(Cell<u64>);
+pub struct Timer {
+    millis: Cell<u64>,
+    /// The board's count at the start of that millisecond.
+    micros: Cell<u32>,
+}
 
 impl Clock for Timer {
     fn millis(&self) -> u64 {
-        self.0.update(|last| last + u64::from(board::micros().wrapping_sub(last as u32)));
-        self.0.get() / 1000
+        let passed = board::micros().wrapping_sub(self.micros.get()) / 1000;
+        self.micros.update(|micros| micros.wrapping_add(passed * 1000));
+        self.millis.update(|millis| millis + u64::from(passed));
+        self.millis.get()
     }
 
     /// The modem's words are dropped: a station sleeps only when it awaits none.
@@ -39,7 +45,7 @@ impl Entropy for Noise {
         for part in bytes.chunks_mut(32) {
             let mut raw = [0; 128];
             board::noise(&mut raw);
-            part.iter_mut().zip(Sha256::digest(raw)).for_each(|(byte, random)| *byte = random);
+            part.iter_mut().zip(digest(&Raw(&raw))).for_each(|(byte, random)| *byte = random);
         }
     }
 }

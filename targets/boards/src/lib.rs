@@ -14,6 +14,7 @@ pub mod board;
 #[cfg(target_arch = "arm")]
 mod cortex_m;
 mod drivers;
+pub mod host;
 mod modem;
 mod register;
 pub mod stack;

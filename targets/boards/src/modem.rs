@@ -1,7 +1,6 @@
 //! A modem on the UART that takes Hayes commands, and dials `HOST:PORT`.
 
-use seal_core::framing::Decimal;
-use seal_firmware::{Clock, Dropped, Peer, Transport};
+use seal_firmware::{Clock, Decimal, Dropped, Peer, Transport};
 
 use crate::{Timer, board};
 

@@ -3,11 +3,9 @@
 
 use core::ops::Range;
 
-use semihosting::io::Read;
-
-use crate::cortex_m;
 pub(crate) use crate::drivers::ram::{erase, program};
 use crate::register::registers;
+use crate::{cortex_m, host};
 
 pub const ARCHITECTURE: &str = "thumbv7em";
 pub const STORAGE: Range<u32> = 0x4_0000..0x6_0000;
@@ -61,6 +59,6 @@ pub(crate) fn receive() -> Option<u8> {
 }
 
 pub fn noise(bytes: &mut [u8]) {
-    let read = semihosting::fs::File::open(c"/dev/urandom").and_then(|mut source| source.read_exact(bytes));
-    assert!(read.is_ok());
+    let wanted = bytes.len();
+    assert!(host::read(c"/dev/urandom", bytes).is_some_and(|read| read.len() == wanted));
 }

@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use seal_core::codec::{Encode, Raw, Sink};
+use seal_core::framing::Decimal;
 use seal_core::link::{CodeError, Fault, Rejection};
 
 /// Why a station cannot start.
@@ -46,41 +48,65 @@ impl From<Fault> for StartError {
     }
 }
 
-const FLASH: &str = "the flash failed\n  next: check its driver; if it is worn out, give the station another range";
+type Explanation = (&'static str, &'static str);
+
+const FLASH: Explanation = ("the flash failed", "check its driver; if it is worn out, give the station another range");
+const PLANT: &str = "plant this station again";
+const NEXT: &[u8] = b"\n  next: ";
+
+impl StartError {
+    /// Gives `out` the text that `Display` shows, without the flash that `core::fmt` takes.
+    pub fn explain(self, out: &mut dyn Sink) {
+        let (cause, next) = match self {
+            Self::Layout => ("the flash range is unusable", "give it six blocks or more, starting on an erase page"),
+            Self::NewerFormat => ("newer firmware wrote this flash", "install that firmware again"),
+            Self::Flash => FLASH,
+            Self::NoEntropy => ("the random generator repeats itself", "switch it on before the station starts"),
+            Self::NotEnrolled => ("this board is not enrolled", "give it a code from `heliograph plant`"),
+            Self::Code(cause) => (cause.as_str(), "copy the whole code from `heliograph plant` again"),
+            Self::Relay => ("the code's URL or token is unusable", "plant again, with http[s]://HOST[:PORT][/PATH]"),
+            Self::Name => ("a name is invalid", "use letters, digits and . _ - in versions and step names"),
+        };
+        (Raw(cause.as_bytes()), Raw(NEXT), Raw(next.as_bytes())).encode(out);
+    }
+}
+
+impl Trouble {
+    /// Gives `out` the text that `Display` shows, without the flash that `core::fmt` takes.
+    pub fn explain(self, out: &mut dyn Sink) {
+        let (cause, next) = match self {
+            Self::Unreachable => ("the relay is out of reach", "check the modem, and that it has TLS for https"),
+            Self::NotARelay => ("the answer is not a relay's", "check the URL, and any proxy"),
+            Self::Status(401) => ("the relay refuses the token", PLANT),
+            Self::Status(status) => {
+                out.put(b"the relay answered ");
+                out.put(Decimal::new(status.into()).digits());
+                ("", "read the relay's log")
+            }
+            Self::Rejected(Rejection::Used) => ("another key has used the code", PLANT),
+            Self::Rejected(Rejection::Lapsed) => ("the code has lapsed", PLANT),
+            Self::Flash => FLASH,
+        };
+        (Raw(cause.as_bytes()), Raw(NEXT), Raw(next.as_bytes())).encode(out);
+    }
+}
 
 impl fmt::Display for StartError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Layout => {
-                "the flash range is unusable\n  next: give it six blocks or more, starting on an erase page"
-            }
-            Self::NewerFormat => "newer firmware wrote this flash\n  next: install that firmware again",
-            Self::Flash => FLASH,
-            Self::NoEntropy => "the random generator repeats itself\n  next: switch it on before the station starts",
-            Self::NotEnrolled => "this board is not enrolled\n  next: give it a code from `heliograph plant`",
-            Self::Code(cause) => {
-                return write!(f, "{cause}\n  next: copy the whole code from `heliograph plant` again");
-            }
-            Self::Relay => {
-                "the code's URL or token is unusable\n  next: plant again, with http[s]://HOST[:PORT][/PATH]"
-            }
-            Self::Name => "a name is invalid\n  next: use letters, digits and . _ - in versions and step names",
-        })
+        show(f, |out| self.explain(out))
     }
 }
 
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Unreachable => "the relay is out of reach\n  next: check the modem, and that it has TLS for https",
-            Self::NotARelay => "the answer is not a relay's\n  next: check the URL, and any proxy",
-            Self::Status(401) => "the relay refuses the token\n  next: plant this station again",
-            Self::Status(status) => return write!(f, "the relay answered {status}\n  next: read the relay's log"),
-            Self::Rejected(Rejection::Used) => "another key has used the code\n  next: plant this station again",
-            Self::Rejected(Rejection::Lapsed) => "the code has lapsed\n  next: plant this station again",
-            Self::Flash => FLASH,
-        })
+        show(f, |out| self.explain(out))
     }
+}
+
+fn show(f: &mut fmt::Formatter<'_>, explain: impl FnOnce(&mut dyn Sink)) -> fmt::Result {
+    let mut result = Ok(());
+    explain(&mut |text: &[u8]| result = result.and_then(|()| f.write_str(str::from_utf8(text).unwrap_or_default())));
+    result
 }
 
 impl core::error::Error for StartError {}

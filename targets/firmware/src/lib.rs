@@ -50,6 +50,7 @@ mod storage;
 pub use board::{Board, Clock, Dropped, Entropy, Peer, Rng, Transport};
 pub use error::{StartError, Trouble};
 pub use log::{Ended, Log};
+pub use seal_core::framing::Decimal;
 pub use station::{MAX_REQUEST, Memory, Station, Turn, Wait};
 pub use step::{Mode, Step};
 pub use storage::Storage;

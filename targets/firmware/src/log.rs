@@ -3,6 +3,7 @@
 use core::fmt;
 
 use seal_core::codec::Encode;
+use seal_core::framing::Decimal;
 use seal_core::link::{Outcome, Run, Vars};
 
 use crate::orders::Runner;
@@ -41,6 +42,11 @@ impl<'r, 'a, 'f> Log<'r, 'a, 'f> {
             let _ = self.runner.pending.push(byte);
         }
         self.keep_up()
+    }
+
+    /// Adds `number` to the log in decimal. With this in place of `write!`, a firmware need not link `core::fmt`.
+    pub fn number(&mut self, number: u64) -> Result<(), Ended> {
+        self.write(Decimal::new(number).digits())
     }
 
     /// Lets `write!` and `writeln!` add to the log.

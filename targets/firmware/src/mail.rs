@@ -72,14 +72,14 @@ impl Mail<'_, '_> {
         self.sleep_until(self.pace.retry_at);
         loop {
             let now = self.now();
-            let Some((to, message)) = self.link.transmit(&mut self.machine, self.pace.limit, now) else {
+            let Some((to, message)) = &self.link.transmit(&mut self.machine, self.pace.limit, now) else {
                 return Ok(());
             };
-            if let Err(trouble) = self.post_one(&message) {
-                if trouble == Trouble::Unreachable || trouble == Trouble::Status(413) {
+            if let Err(trouble) = self.post_one(message) {
+                if matches!(trouble, Trouble::Unreachable | Trouble::Status(413)) {
                     self.pace.limit = (self.pace.limit / 2).max(SMALLEST_POST);
                 }
-                self.link.post_failed(&to, &message, 0);
+                self.link.post_failed(to, message, 0);
                 return Err(self.back_off(trouble));
             }
             self.pace.retry_in = FIRST_RETRY;

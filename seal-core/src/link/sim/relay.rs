@@ -87,7 +87,7 @@ impl Wire {
             return Err(Refusal::Altered);
         }
         check_route(route, public(self.to), &PLACE, direction, self.seq).map_err(Refusal::WrongContext)?;
-        parse(*public(self.from), route, &self.bytes).ok_or(Refusal::Altered)
+        parse(public(self.from), route, direction, &self.bytes).ok_or(Refusal::Altered)
     }
 }
 

@@ -219,7 +219,7 @@ fn no_record_is_too_large_for_a_message() {
             u64::MAX
         }
         fn append(&mut self, record: &dyn crate::codec::Encode, _: Mark) -> Result<(), Fault> {
-            self.0 = self.0.max(record.encoded_len());
+            self.0 = self.0.max(crate::codec::length_of(record));
             Ok(())
         }
         fn sync(&mut self) -> Result<(), Fault> {

@@ -3,7 +3,7 @@
 use heapless::Vec;
 
 use crate::PublicIdentity;
-use crate::codec::{Decode, Encode, Sink};
+use crate::codec::{Decode, Encode, Reader, Sink};
 use crate::envelope::Epoch;
 use crate::link::outbox::remove;
 use crate::link::{Mark, Order, Outcome, Request, RunId};
@@ -52,22 +52,50 @@ wire_enum! {
     }
 }
 
+impl Entry {
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.phase, Phase::Waiting { .. })
+    }
+
+    pub fn has_started(&self) -> bool {
+        matches!(self.phase, Phase::Started { .. })
+    }
+}
+
 impl Phase {
     pub const fn never_ran(outcome: Outcome) -> Self {
         Self::Settled { outcome, length: Some(0) }
     }
 
-    fn size(self) -> usize {
-        if let Self::Waiting { size } = self { size as usize } else { 0 }
+    fn size(&self) -> usize {
+        if let Self::Waiting { size } = self { *size as usize } else { 0 }
     }
 }
 
 impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, QUEUE, BYTES> {
+    /// The ledger of a new start: what was `saved`, or an empty one if that is unreadable.
+    pub fn restore(saved: &[u8]) -> Self {
+        let input = &mut Reader::new(saved);
+        let mut ledger = Self::default();
+        (ledger.boots, ledger.links, ledger.inbox) = (u32::read(input), Vec::read(input), Vec::read(input));
+        let bodies_fit = ledger.bodies.extend_from_slice(Decode::read(input)).is_ok();
+        let links_exist = ledger.inbox.iter().all(|entry| ledger.operator(entry.link).is_some());
+        if !(input.is_finished() && bodies_fit && links_exist && ledger.start_of(QUEUE) == ledger.bodies.len()) {
+            ledger = Self::default();
+        }
+        ledger.boots = ledger.boots.saturating_add(1);
+        for entry in ledger.inbox.iter_mut().filter(|entry| entry.has_started()) {
+            entry.phase = Phase::Settled { outcome: Outcome::Interrupted, length: None };
+        }
+        ledger
+    }
+
     /// Acts on one record from `link`, whose outbox has `room`. `false` if it has to come again.
     pub fn take(&mut self, link: u8, record: &[u8], room: u64) -> bool {
-        let Some(id) = RunId::decode(&mut &*record) else { return true };
-        let order = Request::decode_all(record).map(|request| request.order);
-        if order == Some(Order::Cancel) {
+        let Some(&bytes) = record.first_chunk() else { return true };
+        let (id, request) = (RunId { bytes }, &Request::decode_all(record));
+        let order = request.as_ref().map(|request| &request.order);
+        if matches!(order, Some(Order::Cancel)) {
             self.end_where(Outcome::Withdrawn, true, &|entry| entry.link == link && entry.id == id);
             return true;
         }
@@ -83,7 +111,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, Q
         };
         let unanswered = self.inbox.iter().filter(|entry| !matches!(entry.phase, Phase::Settled { .. })).count();
         let fits = unanswered < entries && self.bodies.len().saturating_add(record.len()) <= bytes;
-        if !fits && (!is_step || unanswered == QUEUE) && self.make_way(link) {
+        if LINKS > 1 && !fits && (!is_step || unanswered == QUEUE) && self.make_way(link) {
             return false;
         }
         let phase = match order {
@@ -98,7 +126,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, Q
     /// Answers as busy a waiting order of a link that has more of them than `link`. On a station
     /// with no clock they wait as long as their operator is away, and would keep everybody out.
     fn make_way(&mut self, link: u8) -> bool {
-        let is_order = |entry: &Entry| !entry.is_step && matches!(entry.phase, Phase::Waiting { .. });
+        let is_order = |entry: &Entry| !entry.is_step && entry.is_waiting();
         let orders = |link| self.inbox.iter().filter(|entry| entry.link == link && is_order(entry)).count();
         let own = orders(link);
         let found = self.inbox.iter().rposition(|entry| is_order(entry) && orders(entry.link) > own);
@@ -111,10 +139,13 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, Q
         ANSWER_ROOM.saturating_mul(self.inbox.iter().filter(|entry| entry.link == link).count() as u64)
     }
 
-    /// Moves `link` to `epoch`, or out of service. What was waiting in its old epoch will not run.
-    pub fn set_epoch(&mut self, link: u8, epoch: Option<Epoch>, offer: [u8; 16]) {
+    /// Moves `link` to an epoch with a new offer, or out of service. What was waiting in its old epoch will not run.
+    pub fn set_epoch(&mut self, link: u8, opened: Option<(Epoch, [u8; 16])>) {
         if let Some(link) = self.links.get_mut(usize::from(link)) {
-            *link = Link { epoch, offer, next: Mark::default(), ..*link };
+            (link.epoch, link.next) = (None, Mark::default());
+            if let Some((epoch, offer)) = opened {
+                (link.epoch, link.offer) = (Some(epoch), offer);
+            }
         }
         self.end_where(Outcome::EpochEnded, false, &|entry| entry.link == link);
     }
@@ -161,14 +192,5 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, Q
 impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Encode for Ledger<LINKS, QUEUE, BYTES> {
     fn encode(&self, out: &mut dyn Sink) {
         (self.boots, &self.links, &self.inbox, self.bodies.as_slice()).encode(out);
-    }
-}
-
-impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Decode<'_> for Ledger<LINKS, QUEUE, BYTES> {
-    fn decode(input: &mut &[u8]) -> Option<Self> {
-        let (boots, links, inbox, bodies) = <(_, _, _, &[u8])>::decode(input)?;
-        let ledger = Self { boots, links, inbox, bodies: Vec::from_slice(bodies).ok()? };
-        let links_exist = ledger.inbox.iter().all(|entry| ledger.operator(entry.link).is_some());
-        (links_exist && ledger.start_of(QUEUE) == bodies.len()).then_some(ledger)
     }
 }

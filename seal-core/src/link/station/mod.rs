@@ -4,14 +4,13 @@ mod ledger;
 mod mail;
 mod runs;
 
-use heapless::Vec;
-use ledger::{Ledger, Link, Phase};
+use ledger::{Ledger, Link};
 pub use runs::{Job, Run};
 
 use super::channel::Channel;
 use super::{Fault, Mark, Outbox, Outcome, Request, RunId, Status};
 use crate::PublicIdentity;
-use crate::codec::{Decode, Encode};
+use crate::codec::{Encode, digest};
 use crate::envelope::Epoch;
 
 /// What a station needs from the machine that it runs on.
@@ -38,8 +37,8 @@ pub trait Machine {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Station<const LINKS: usize, const QUEUE: usize, const BYTES: usize> {
     ledger: Ledger<LINKS, QUEUE, BYTES>,
-    /// One for each link of the ledger.
-    sessions: Vec<Session, LINKS>,
+    /// One for each link that the ledger may hold.
+    sessions: [Session; LINKS],
     status: Status,
     messages: u32,
     /// The link that transmitted last, so that each gets its turn.
@@ -59,32 +58,34 @@ struct Session {
     challenge: Option<(u64, Option<u64>)>,
 }
 
+impl Session {
+    /// Makes all that is in the outbox worth a message.
+    fn flush(&mut self, machine: &mut dyn Machine, operator: &PublicIdentity) {
+        self.channel.flush = machine.outbox(operator).end().position;
+    }
+}
+
 impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, QUEUE, BYTES> {
     /// The most bytes that [`Machine::save`] is ever given.
     pub const MAX_STATE: usize = 16 + LINKS * 129 + QUEUE * 22 + BYTES;
 
     /// Starts from what was last saved. With nothing, or anything unreadable, no epoch is in
     /// service. A request that had started is answered as interrupted.
+    #[inline(never)]
     pub fn restore(machine: &mut dyn Machine, saved: Option<&[u8]>, status: Status) -> Self {
-        let mut ledger: Ledger<LINKS, QUEUE, BYTES> = saved.and_then(Ledger::decode_all).unwrap_or_default();
-        ledger.boots = ledger.boots.saturating_add(1);
-        for entry in ledger.inbox.iter_mut().filter(|entry| matches!(entry.phase, Phase::Started { .. })) {
-            entry.phase = Phase::Settled { outcome: Outcome::Interrupted, length: None };
+        let (ledger, sessions) = (Ledger::restore(saved.unwrap_or_default()), [(); LINKS].map(|()| Session::default()));
+        let mut station = Self { ledger, sessions, status, messages: 0, turn: 0, enrolling: None };
+        for (link, session) in station.ledger.links.iter().zip(&mut station.sessions) {
+            session.flush(machine, &link.operator);
         }
-        let mut sessions = Vec::new();
-        for link in &ledger.links {
-            let mut session = Session::default();
-            session.channel.flush = machine.outbox(&link.operator).end().position;
-            let _ = sessions.push(session);
-        }
-        let status = Status { fault: machine.save(&ledger).err(), ..status };
-        Self { ledger, sessions, status, messages: 0, turn: 0, enrolling: None }
+        station.save(machine);
+        station
     }
 
     /// Asks `operator` to pin this station's key, over and over until it opens an epoch.
     pub fn enrol(&mut self, machine: &mut dyn Machine, operator: &PublicIdentity, secret: [u8; 16]) {
         self.enrolling = self.link_for(machine, operator).map(|link| (link, secret));
-        if let Some(session) = self.enrolling.and_then(|(link, _)| self.sessions.get_mut(usize::from(link))) {
+        if let Some((_, session)) = self.enrolling.and_then(|(link, _)| self.parts(link)) {
             session.channel.wants_probe = true;
         }
     }
@@ -110,6 +111,16 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         self.status.rubbish
     }
 
+    /// What is saved of a link, and what is not.
+    fn parts(&mut self, link: u8) -> Option<(&Link, &mut Session)> {
+        self.ledger.links.get(usize::from(link)).zip(self.sessions.get_mut(usize::from(link)))
+    }
+
+    /// Saves changes that have already been made.
+    fn save(&mut self, machine: &mut dyn Machine) {
+        self.status.fault = machine.save(&self.ledger).err();
+    }
+
     /// Changes the ledger, but only if the change can be saved.
     fn commit(
         &mut self,
@@ -118,7 +129,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
     ) -> Result<(), Fault> {
         let mut changed = self.ledger.clone();
         change(&mut changed);
-        if changed != self.ledger {
+        if digest(&changed) != digest(&self.ledger) {
             self.status.fault = machine.save(&changed).err();
             self.status.fault.map_or(Ok(()), Err)?;
             self.ledger = changed;
@@ -132,19 +143,18 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
             return Some(known);
         }
         let link = Link { operator: *operator, offer: machine.random(), epoch: None, next: Mark::default() };
-        if self.ledger.links.push(link).is_ok() {
-            self.sessions.push(Session::default()).ok()?;
+        let Ledger { links, inbox, .. } = &mut self.ledger;
+        if links.is_full() {
+            let is_unused = |(index, old): &(u8, &mut Link)| {
+                !machine.trusts(&old.operator) && inbox.iter().all(|entry| entry.link != *index)
+            };
+            let (index, old) = (0..u8::MAX).zip(links).find(is_unused)?;
+            (*old, *self.sessions.get_mut(usize::from(index))?) = (link, Session::default());
         } else {
-            let Ledger { links, inbox, .. } = &mut self.ledger;
-            let is_unused =
-                |index: u8, old: &Link| !machine.trusts(&old.operator) && inbox.iter().all(|entry| entry.link != index);
-            let (_, (old, session)) = (0..=u8::MAX)
-                .zip(links.iter_mut().zip(&mut self.sessions))
-                .find(|(index, (old, _))| is_unused(*index, old))?;
-            (*old, *session) = (link, Session::default());
+            links.push(link).ok()?;
         }
         // An offer that was never saved is merely forgotten by a restart.
-        self.status.fault = machine.save(&self.ledger).err();
+        self.save(machine);
         self.ledger.link_of(operator)
     }
 }

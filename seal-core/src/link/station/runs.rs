@@ -1,16 +1,16 @@
 //! A request's life at a station: its start, its output and its answer.
 
-use super::ledger::{ANSWER_ROOM, Entry, Phase};
+use super::ledger::{ANSWER_ROOM, Entry, Link, Phase};
 use super::{Machine, Station};
-use crate::codec::{Decode, copy};
+use crate::codec::{Decode, Reader, copy};
 use crate::link::outbox::push;
 use crate::link::{Activity, Fault, MAX_RECORDS, Now, Outcome, RECORD_OVERHEAD, Reply, Request, RunId};
 use crate::{PublicIdentity, Verified};
 
 /// Milliseconds within which control must answer a challenge, and for which the answer holds.
 pub(super) const CHALLENGE_LIFE: u64 = 60_000;
-/// Seconds by which a station's clock may trail a request's issue time and still be believed.
-const CLOCK_SLACK: u64 = 300;
+/// Milliseconds by which a station's clock may trail a request's issue time and still be believed.
+const CLOCK_SLACK: u64 = 300_000;
 const OUTPUT_OVERHEAD: u64 = (1 + 8 + 8 + 8 + 4 + RECORD_OVERHEAD) as u64;
 const ENDED_OVERHEAD: u64 = (1 + 8 + 8 + 9 + 2 + 4 + RECORD_OVERHEAD) as u64;
 
@@ -51,7 +51,7 @@ impl Run {
     }
 
     fn is(&self, entry: &Entry) -> bool {
-        entry.link == self.link && entry.id == self.id && matches!(entry.phase, Phase::Started { .. })
+        entry.link == self.link && entry.id == self.id && entry.has_started()
     }
 }
 
@@ -83,7 +83,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
 
     /// Whether `run` should be ended: it was cancelled, or its author was revoked.
     pub fn is_cancelled(&self, run: &Run) -> bool {
-        self.ledger.inbox.iter().any(|entry| run.is(entry) && entry.phase == Phase::Started { cancelled: true })
+        self.ledger.inbox.iter().any(|entry| run.is(entry) && matches!(entry.phase, Phase::Started { cancelled: true }))
     }
 
     /// Whether no request is waiting or running.
@@ -97,7 +97,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
             // Not saved first: a crash here adds an "interrupted", which is as safe and comes second.
             self.ledger.advance(index, Phase::Settled { outcome, length: Some(run.length) });
             if self.write_answer(machine, index, detail, now).is_some() {
-                self.status.fault = machine.save(&self.ledger).err();
+                self.save(machine);
             }
         }
     }
@@ -111,7 +111,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
             }
         }
         if self.ledger.inbox.len() != before {
-            self.status.fault = machine.save(&self.ledger).err();
+            self.save(machine);
         }
     }
 
@@ -119,22 +119,22 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         let Entry { link, id, phase: Phase::Settled { outcome, length }, .. } = *self.ledger.inbox.get(index)? else {
             return None;
         };
-        let outbox = machine.outbox(self.ledger.operator(link)?);
+        let operator = self.ledger.operator(link)?;
+        let outbox = machine.outbox(operator);
         let room = spare(outbox.room(), self.ledger.reserved(link).saturating_sub(ANSWER_ROOM));
         let detail = if room >= ENDED_OVERHEAD.saturating_add(detail.len() as u64) { detail } else { "" };
         push(outbox, &Reply::Ended { id, time: now.unix.unwrap_or(0), length, outcome, detail }).ok()?;
         // If the answer is lost all the same, control finds the request in doubt.
         let _ = outbox.sync();
-        let end = outbox.end().position;
-        machine.answered(self.ledger.operator(link)?, id, outcome, detail);
-        self.with_session(link, &mut |session| session.channel.flush = end);
+        machine.answered(operator, id, outcome, detail);
+        self.sessions.get_mut(usize::from(link))?.flush(machine, operator);
         let mut position = 0..;
         self.ledger.inbox.retain(|_| position.next() != Some(index));
         Some(())
     }
 
     fn drop_untrusted(&mut self, machine: &mut dyn Machine) -> Result<(), Fault> {
-        for link in (0..=u8::MAX).take(self.sessions.len()) {
+        for link in 0..self.ledger.links.len() as u8 {
             let is_untrusted = self.ledger.operator(link).is_some_and(|operator| !machine.trusts(operator));
             if is_untrusted && self.ledger.inbox.iter().any(|entry| entry.link == link) {
                 self.commit(machine, &mut |ledger| {
@@ -165,11 +165,10 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         Ok(None)
     }
 
-    /// The link and times of an entry that nothing but the clock keeps from starting.
+    /// For an entry that nothing but the clock keeps from starting: its link, and its first and last millisecond.
     fn ready(&self, index: usize, steps: bool) -> Option<(u8, u64, u64)> {
         let inbox = &self.ledger.inbox;
-        let entry =
-            inbox.get(index).filter(|entry| entry.is_step == steps && matches!(entry.phase, Phase::Waiting { .. }))?;
+        let entry = inbox.get(index).filter(|entry| entry.is_step == steps && entry.is_waiting())?;
         let is_in_the_way = |(position, other): (usize, &Entry)| match other.phase {
             Phase::Started { .. } => steps && other.is_step,
             Phase::Waiting { .. } => steps && other.is_step && other.link == entry.link && position < index,
@@ -178,11 +177,11 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         if self.status.activity == Activity::Stopped || inbox.iter().enumerate().any(is_in_the_way) {
             return None;
         }
-        let (_, issued, expires) = <(RunId, u64, u64)>::decode(&mut self.ledger.body(index)?)?;
-        Some((entry.link, issued, expires))
+        let (_, issued, expires) = <(u64, u64, u64)>::read(&mut Reader::new(self.ledger.body(index)?));
+        Some((entry.link, issued.saturating_mul(1000), expires.saturating_mul(1000).saturating_add(999)))
     }
 
-    /// The time, in Unix seconds, to hold an expiry against. If it is not known, asks control.
+    /// The time, in Unix milliseconds, to hold an expiry against. If it is not known, asks control.
     fn time_for(
         &mut self,
         machine: &mut dyn Machine,
@@ -190,7 +189,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         (issued, expires): (u64, u64),
         now: Now,
     ) -> Option<u64> {
-        let own = now.unix.map(|time| time / 1000).filter(|time| time.saturating_add(CLOCK_SLACK) >= issued);
+        let own = now.unix.filter(|time| time.saturating_add(CLOCK_SLACK) >= issued);
         if own.is_some() || expires == Request::NEVER {
             return Some(own.unwrap_or(0));
         }
@@ -198,13 +197,13 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         match session.challenge {
             // Counting from the question makes this the latest that it can now be.
             Some((asked, Some(answer))) if now.monotonic.saturating_sub(asked) <= CHALLENGE_LIFE => {
-                return Some(answer.saturating_add(now.monotonic.saturating_sub(asked)) / 1000);
+                return Some(answer.saturating_add(now.monotonic.saturating_sub(asked)));
             }
             Some((_, None)) => {}
             _ => {
                 // The counts keep it fresh on a board whose generator repeats itself.
                 let count = u64::from(self.ledger.boots) << 32 | u64::from(self.messages);
-                session.channel.nonce = (u64::decode(&mut &machine.random()[..])? ^ count).max(1);
+                session.channel.nonce = (u128::from_ne_bytes(machine.random()) as u64 ^ count).max(1);
                 (session.challenge, session.channel.wants_probe) = (Some((now.monotonic, None)), true);
             }
         }
@@ -219,17 +218,15 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         now: Now,
     ) -> Option<Job<'b>> {
         let Entry { link, id, .. } = *self.ledger.inbox.get(index)?;
-        let operator = *self.ledger.operator(link)?;
         let length = copy(self.ledger.body(index)?, buffer);
         let request = Request::decode_all(buffer.get(..length)?);
         let phase =
             if request.is_some() { Phase::Started { cancelled: false } } else { Phase::never_ran(Outcome::Unreadable) };
         self.commit(machine, &mut |ledger| ledger.advance(index, phase)).ok()?;
         let request = Verified(request?);
+        let (&Link { operator, .. }, session) = self.parts(link)?;
         // An answer about the time serves one request.
-        self.with_session(link, &mut |session| {
-            session.challenge = session.challenge.filter(|(_, answer)| answer.is_none())
-        });
+        session.challenge.take_if(|(_, answer)| answer.is_some());
         let _ = push(machine.outbox(&operator), &Reply::Started { id, time: now.unix.unwrap_or(0) });
         Some(Job { request, run: Run { operator, link, id, length: 0 } })
     }

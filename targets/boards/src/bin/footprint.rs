@@ -7,7 +7,7 @@
 #![no_std]
 #![no_main]
 
-use boards::{board, stack};
+use boards::{board, host, stack};
 use embedded_io::{ErrorKind, ErrorType};
 use seal_core::envelope::{Context, Opener, Sealer, Seed};
 use seal_core::framing::Decimal;
@@ -23,10 +23,10 @@ fn main() -> ! {
 }
 
 fn run() -> Option<()> {
-    let (me, peer) = keys()?;
+    let Some((me, peer)) = &keys() else { return None };
     let mut buffer = [0; 1024];
-    measure("open", &mut || open(&me, &peer, &mut buffer))?;
-    measure("seal", &mut || seal(&me, &peer, &mut buffer))
+    measure("open", &mut || open(me, peer, &mut buffer))?;
+    measure("seal", &mut || seal(me, peer, &mut buffer))
 }
 
 /// Prints `name`, the stack that `job` took and its instructions.
@@ -36,18 +36,18 @@ fn measure(name: &str, job: &mut dyn FnMut() -> Option<()>) -> Option<()> {
     core::hint::black_box(job)()?;
     let instructions = Decimal::new(u64::from(board::micros().wrapping_sub(began)) * 1000);
     let depth = Decimal::new((stack::depth_and_spare().0 - before) as u64);
-    let mut out = semihosting::io::stdout().ok()?;
-    [name.as_bytes(), b" ", depth.digits(), b" ", instructions.digits(), b"\n"]
-        .iter()
-        .try_for_each(|part| out.write_all(part).ok())
+    for part in [name.as_bytes(), b" ", depth.digits(), b" ", instructions.digits(), b"\n"] {
+        host::print(part);
+    }
+    Some(())
 }
 
 #[inline(never)]
 fn keys() -> Option<(Identity, PublicIdentity)> {
     let (mut secret, mut peer) = ([0; 64], [0; 64]);
-    File::open(c"board.key").ok()?.read_exact(&mut secret).ok()?;
-    File::open(c"peer").ok()?.read_exact(&mut peer).ok()?;
-    Some((Identity::from_bytes(&secret), PublicIdentity::from_bytes(&peer).ok()?))
+    let secret = host::read(c"board.key", &mut secret)?.first_chunk()?;
+    let peer = PublicIdentity::from_bytes(host::read(c"peer", &mut peer)?.first_chunk()?).ok()?;
+    Some((Identity::from_bytes(secret), peer))
 }
 
 fn open(me: &Identity, peer: &PublicIdentity, buffer: &mut [u8]) -> Option<()> {

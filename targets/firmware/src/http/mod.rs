@@ -74,7 +74,7 @@ impl<'a> Client<'a> {
             self.transport.connect(to.peer).map_err(|_| Trouble::Unreachable)?;
         }
         let method: &[u8] = if length.is_some() { b"POST " } else { b"GET " };
-        let (estate, station) = (place.estate.as_str().as_bytes(), place.station.as_str().as_bytes());
+        let (estate, station) = (place.estate.as_bytes(), place.station.as_bytes());
         self.send(&[method, to.path, b"/v1/", estate, b"/", station, b"/", route.as_bytes(), b" HTTP/1.1\r\n"])?;
         self.send(&[b"Host: ", to.authority, b"\r\nAuthorization: Bearer ", to.token.as_bytes()])?;
         if let Some(length) = length {

@@ -3,7 +3,7 @@
 use core::cell::RefCell;
 
 use embedded_storage::nor_flash::NorFlash;
-use seal_core::codec::{Decode, Encode, Sink};
+use seal_core::codec::{Decode, Encode, Fill, Sink};
 use seal_core::link::Fault;
 
 /// The largest read or write size that a chip may have. Each smaller one must divide it.
@@ -48,8 +48,7 @@ impl<'a> Flash<'a> {
 
     /// Reads `into.len()` bytes.
     pub fn fill(&self, at: u32, into: &mut [u8]) -> Result<(), Fault> {
-        let (length, mut slots) = (into.len() as u32, into.iter_mut());
-        self.read(at, length, &mut |bytes: &[u8]| bytes.iter().zip(&mut slots).for_each(|(byte, slot)| *slot = *byte))
+        self.read(at, into.len() as u32, &mut Fill(into))
     }
 
     /// Reads a value of `N` bytes.

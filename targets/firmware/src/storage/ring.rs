@@ -9,7 +9,7 @@
 //! A record ends with a running hash, so one that was torn or has decayed is seen to be. Every version of the format
 //! keeps this header, which is how an older firmware knows to leave a newer one's flash alone.
 
-use seal_core::codec::{Encode, Raw, Sink, digest};
+use seal_core::codec::{Encode, Fill, Raw, Sink, digest, length_of};
 use seal_core::link::{Fault, Mark, RECORD_OVERHEAD};
 use seal_core::wire_struct;
 
@@ -112,7 +112,7 @@ impl Ring {
     }
 
     pub fn append(&mut self, flash: &Flash, record: &dyn Encode, end: Mark) -> Result<(), Fault> {
-        let size = flash.unit + flash.padded(record.encoded_len() as u32);
+        let size = flash.unit + flash.padded(length_of(record) as u32);
         if size > flash.block - HEADER {
             return Err(Fault::Full);
         } else if size > self.free {
@@ -151,12 +151,12 @@ impl Ring {
     pub fn replace(&mut self, flash: &Flash, value: &dyn Encode) -> Result<(), Fault> {
         // A cut after the last append may have left the record before it in the way.
         if let Some((slot, _)) = self.newest(flash)?.filter(|(slot, _)| slot.position > self.base.position) {
-            let mut chain = heapless::Vec::<u8, 8>::new();
-            self.read(flash, slot.position - 8, 8, &mut |bytes: &[u8]| chain.extend_from_slice(bytes).unwrap_or(()))?;
-            self.release(flash, Mark { position: slot.position, chain: chain.into_array().unwrap_or_default() })?;
+            let mut chain = [0; 8];
+            self.read(flash, slot.position - 8, 8, &mut Fill(&mut chain))?;
+            self.release(flash, Mark { position: slot.position, chain })?;
         }
         let (start, end) = (self.end, self.end.after(value));
-        self.append(flash, &(value.encoded_len() as u32, value, end.chain), end)?;
+        self.append(flash, &(length_of(value) as u32, value, end.chain), end)?;
         self.release(flash, start)
     }
 
@@ -297,9 +297,5 @@ struct Stored<'a, 'f> {
 impl Encode for Stored<'_, '_> {
     fn encode(&self, out: &mut dyn Sink) {
         let _ = self.flash.read(self.at, self.length, out);
-    }
-
-    fn encoded_len(&self) -> usize {
-        self.length as usize
     }
 }

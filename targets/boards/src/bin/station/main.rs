@@ -7,26 +7,26 @@
 
 mod steps;
 
+use boards::host::{self, print};
 use boards::{Flash, Modem, Noise, Timer, board};
-use seal_firmware::{Board, Memory, StartError, Station, Storage, Turn, Wait};
-use semihosting::io::Read;
-use semihosting::{eprintln, fs, process};
+use seal_firmware::{Board, Decimal, Memory, StartError, Station, Storage, Turn, Wait};
+use semihosting::process;
 
 #[boards::entry]
 fn main() -> ! {
     boards::stack::paint();
     board::init();
-    if let Err(error) = run() {
-        eprintln!("station: {error}");
+    if let Err(error) = run(&mut Memory::new()) {
+        say(|| error.explain(&mut print));
         process::exit(1);
     }
-    eprintln!("station: stopped");
+    say(|| print(b"stopped"));
     process::exit(0)
 }
 
 #[inline(never)]
-fn run() -> Result<(), StartError> {
-    let (mut flash, mut memory, timer) = (Flash, Memory::new(), Timer::default());
+fn run(memory: &mut Memory) -> Result<(), StartError> {
+    let (mut flash, timer) = (Flash, Timer::default());
     // Borrowed where they lie, since `?` would leave a second copy of each on the stack.
     let mut storage = Storage::open(&mut flash, 0..Flash::SIZE);
     let storage = storage.as_mut().map_err(|error| *error)?;
@@ -38,34 +38,47 @@ fn run() -> Result<(), StartError> {
         version: env!("CARGO_PKG_VERSION"),
         architecture: board::ARCHITECTURE,
     };
-    let mut station = Station::start(board, storage, &mut memory, steps::STEPS);
+    let mut station = Station::start(board, storage, memory, steps::STEPS);
     let station = station.as_mut().map_err(|error| *error)?;
-    eprintln!("station: started as {}", station.fingerprint());
+    say(|| {
+        print(b"started as ");
+        print(&station.fingerprint().text());
+    });
 
     let mut pump = steps::Pump::default();
     loop {
         match station.serve(&mut pump, Wait::ForRequest) {
             Ok(Turn::Stopped) => return Ok(()),
             Ok(Turn::Busy | Turn::Idle) => {}
-            Err(trouble) => eprintln!("station: {trouble}"),
+            Err(trouble) => say(|| trouble.explain(&mut print)),
         }
     }
 }
 
 #[inline(never)]
 fn enrol(storage: &mut Storage) -> Result<(), StartError> {
-    let mut code = [0; 2048];
-    match fs::File::open(c"enrolment-code").and_then(|mut file| file.read(&mut code)) {
-        Ok(length) => storage.enrol(str::from_utf8(&code[..length]).unwrap_or_default(), &mut Noise),
-        Err(_) => Ok(()),
+    match host::read(c"enrolment-code", &mut [0; 2048]) {
+        Some(code) => storage.enrol(str::from_utf8(code).unwrap_or_default(), &mut Noise),
+        None => Ok(()),
     }
+}
+
+/// Makes a line on the console of what `text` prints.
+fn say(text: impl FnOnce()) {
+    print(b"station: ");
+    text();
+    print(b"\n");
 }
 
 /// A handler that ignores its argument lets the linker drop every panic's text, and the code that formats it.
 #[panic_handler]
 fn panic(panic: &core::panic::PanicInfo) -> ! {
     if let Some(site) = panic.location().filter(|_| cfg!(feature = "panic-sites")) {
-        eprintln!("station: panic at {}:{}", site.file(), site.line());
+        say(|| {
+            [b"panic at ", site.file().as_bytes(), b":", Decimal::new(site.line().into()).digits()]
+                .into_iter()
+                .for_each(print)
+        });
     }
     process::exit(101)
 }

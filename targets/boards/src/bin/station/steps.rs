@@ -23,7 +23,8 @@ pub const STEPS: &[Step<Pump>] = &[
 ];
 
 fn meter(pump: &mut Pump, log: &mut Log) -> Result<u8, Ended> {
-    writeln!(log, "{} litres", pump.litres)?;
+    log.number(pump.litres.into())?;
+    log.write(b" litres\n")?;
     Ok(0)
 }
 
@@ -44,14 +45,19 @@ fn monitor(pump: &mut Pump, log: &mut Log) -> Result<u8, Ended> {
 }
 
 fn pattern(_: &mut Pump, log: &mut Log) -> Result<u8, Ended> {
-    for line in 1000..2024_u32 {
-        writeln!(log, "{line} the quick brown fox jumps over the lazy dog and pumps on .")?;
+    for line in 1000..2024 {
+        log.number(line)?;
+        log.write(b" the quick brown fox jumps over the lazy dog and pumps on .\n")?;
     }
     Ok(0)
 }
 
 fn memory(_: &mut Pump, log: &mut Log) -> Result<u8, Ended> {
     let (stack, spare) = boards::stack::depth_and_spare();
-    writeln!(log, "stack {stack}\nspare {spare}")?;
+    log.write(b"stack ")?;
+    log.number(stack as u64)?;
+    log.write(b"\nspare ")?;
+    log.number(spare as u64)?;
+    log.write(b"\n")?;
     Ok(0)
 }
