@@ -93,6 +93,34 @@ fn only_an_answer_to_the_latest_ping_shows_a_station_alive() {
         world.receipt(wire);
     }
     assert_eq!(alive_at(&world), Some(asked));
+
+    // Nor have the replays used that ping up.
+    let asked_again = world.unix();
+    world.anchor_posts();
+    world.next_receipt();
+    assert_eq!(alive_at(&world), Some(asked_again));
+}
+
+#[test]
+fn control_counts_rubbish_and_waits_once_for_each_request_that_it_adopts() {
+    let mut world = serving(Clock::Right);
+    let (mut link, home) = (world.link(ANCHOR).unwrap(), &mut world.homes[ANCHOR]);
+    [1, 0, 1].into_iter().try_for_each(|number| link.adopt(home, id(number))).unwrap();
+    link.count_rubbish(home, 3).unwrap();
+    let saved = world.link(ANCHOR).unwrap();
+    assert!(saved.rubbish() == 3 && saved.open().eq([id(0), id(1)]));
+}
+
+#[test]
+fn the_97th_request_is_refused_without_a_trace_and_a_cancel_is_not() {
+    let mut link: crate::link::Control<20_000> = serving(Clock::Right).homes[ANCHOR].load().unwrap();
+    let mut submit = |number, order| {
+        let request = Request { id: id(number), issued: 0, expires: Request::NEVER, order };
+        (link.submit(&mut Home::default(), &request), link.outbox().end())
+    };
+    let (taken, end) = (0..96).map(|number| submit(number, Order::Stop)).reduce(|_, last| last).unwrap();
+    assert_eq!((taken, submit(96, Order::Stop)), (Ok(()), (Err(SubmitError::Full), end)));
+    assert_eq!(submit(0, Order::Cancel).0, Ok(()));
 }
 
 #[test]

@@ -9,10 +9,11 @@
 //! | `promises` | what is asserted |
 //! | `calm` | the honest ending of every schedule, in which everything must be delivered |
 //! | `random`, `search` | the two sources of schedules |
-//! | `scenarios`, `calls`, `refusals` | single cases, each with a test of its own |
+//! | `scenarios`, `calls`, `delivery`, `refusals` | single cases, each with a test of its own |
 
 mod calls;
 mod calm;
+mod delivery;
 mod host;
 mod operator;
 mod promises;

@@ -1,5 +1,6 @@
 //! Single schedules: the faults that were found, and the promises that are about amounts.
 
+use super::host::{Machinery, status};
 use super::storage::Ailment;
 use super::world::Action::{self, Ail, Ask, Cancel, Crash, Output, Replay, Round, Start, Wait};
 use super::world::{Clock, Damage, Errand, Fate, Setup, World};
@@ -250,4 +251,43 @@ fn no_record_is_too_large_for_a_message() {
     assert!(world.station.output(&mut gauge, &mut run, long.as_bytes(), None) > MAX_RECORDS / 2);
     world.station.finish(&mut gauge, run, Outcome::Refused, &long, now);
     assert!(gauge.0 <= MAX_RECORDS);
+}
+
+#[test]
+fn a_request_is_in_doubt_once_the_station_has_lost_it_and_never_while_it_is_held() {
+    let mut world = serving(Clock::Right);
+    let doubts = |world: &World| [0, 1].map(|request| world.homes[ANCHOR].files.log(request).in_doubt);
+    world.play(&[ENDLESS, STEP, Round, Round, Wait(1000), Round, Round]);
+    assert_eq!(doubts(&world), [false; 2]);
+    // Control forgets both, and waits again only for the second, which is behind one that it does not know.
+    world.apply(Action::ControlLosesState(ANCHOR));
+    world.asked[0].is_stored = false;
+    world.count_posts(3000, 250, |world| world.round(&[ANCHOR]));
+    assert_eq!(doubts(&world), [false; 2]);
+
+    let mut world = serving(Clock::Right);
+    world.play(&[STEP, STEP, Round, Crash(Damage::AllLost)]);
+    world.settle(&[ANCHOR]);
+    assert_eq!(doubts(&world), [true; 2]);
+}
+
+#[test]
+fn saved_state_that_contradicts_itself_counts_as_lost() {
+    let mut world = serving(Clock::Right);
+    world.play(&[Crash(Damage::Killed), STEP, STEP, Round]);
+    let saved = world.disk.platter.saved.clone().unwrap();
+    // An entry is its link, its id, a flag, its phase and the size of its request.
+    let id = super::promises::id(1).bytes;
+    let entry = saved.windows(10).rposition(|bytes| bytes[..8] == id && bytes[8..] == [1, 0]).unwrap();
+    for (at, change, boots) in [(entry, 0, 3), (entry - 1, 2, 1), (entry + 13, 1, 1)] {
+        let mut saved = saved.clone();
+        saved[at] += change;
+        assert_eq!(Machinery::restore(&mut world.disk, Some(&saved), status()).boots(), boots, "at {at}");
+    }
+}
+
+#[test]
+fn each_member_has_a_queue_of_its_own_at_each_station() {
+    let tag = |operator, station| crate::link::queue_tag(super::public(operator), super::public(station));
+    assert!(tag(1, STATION) != tag(2, STATION) && tag(1, STATION) != tag(1, ANCHOR));
 }
