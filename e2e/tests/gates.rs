@@ -2,8 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use e2e::{Process, Station, World, contains, eventually, files_under, numbers};
+use seal_bin::twin::Twin;
+use seal_core::codec::{Decode, Encode};
+use seal_core::link::{Control, Desk, Order, Reply, Request, RunId, Vars};
 use serde_json::Value;
 
 const ACTION: &str = "#!/bin/sh\n# Restarts it.\n# heliograph-mode: action\necho ran >> marks\n";
@@ -70,7 +74,10 @@ fn steps_do_not_run_as_root_unless_the_owner_says_so() {
         station.launcher.splice(0..0, ["unshare".into(), "--map-root-user".into()]);
     }
     station.run(&[]).says(1, "steps would run as root");
-    station.run(&["--run-as", "root"]).says(1, "steps would run as root");
+    for root in ["root", "0", "0:65534"] {
+        station.run(&["--run-as", root]).says(1, "steps would run as root");
+    }
+    station.run(&["--run-as", "no-such-user"]).says(2, "has no user");
 }
 
 #[test]
@@ -102,6 +109,12 @@ fn with_pins_only_the_approved_text_runs() {
     world.run(&["run", "added"]).says(125, "since its owner approved");
     station.step("approved", "echo ran >> marks");
     world.run(&["run", "approved"]).says(125, "since its owner approved");
+    station.run(&["pin"]).ok();
+    station.step("renamed", "echo ran >> marks");
+    world.run(&["run", "renamed"]).says(125, "since its owner approved");
+    // Pins that cannot be read are not the same as none.
+    fs::remove_file(station.path("steps.sha256")).and_then(|()| symlink("gone", station.path("steps.sha256"))).unwrap();
+    world.run(&["run", "approved"]).says(125, "cannot read steps.sha256");
     assert_eq!(station.read("marks"), "");
 }
 
@@ -169,6 +182,76 @@ fn a_request_sets_only_declared_variables_and_never_a_reserved_one() {
     world.run(&["run", "greedy", "HOSTS=x"]).says(125, "may not set HOSTS").says(125, "# heliograph-env: HOSTS");
     world.run(&["run", "greedy", "stray"]).says(2, "is not NAME=VALUE");
     assert_eq!(station.read("marks"), "");
+}
+
+/// Puts `order` in an engineer's outbox, as a control that checks nothing would.
+fn slip_in(home: &Path, order: Order<'_>) {
+    struct State(Twin);
+    impl Desk for State {
+        type Error = std::io::Error;
+        fn keep(&mut self, _: Reply<'_>) -> std::io::Result<()> {
+            unreachable!()
+        }
+        fn doubt(&mut self, _: RunId) -> std::io::Result<()> {
+            unreachable!()
+        }
+        fn save(&mut self, state: &dyn Encode, durable: bool) -> std::io::Result<()> {
+            self.0.save(state, durable)
+        }
+        fn random(&mut self) -> [u8; 16] {
+            seal_bin::random()
+        }
+    }
+    let (twin, saved) = Twin::open(&home.join("links/payments/web-01/state"), 0).unwrap();
+    let request = Request { id: RunId { bytes: seal_bin::random() }, issued: 0, expires: Request::NEVER, order };
+    Control::<4096>::decode_all(&saved.unwrap()).unwrap().submit(&mut State(twin), &request).unwrap();
+}
+
+#[test]
+fn the_station_itself_refuses_a_members_key_or_token_and_a_variable_that_is_malformed_or_the_owners() {
+    let world = World::new();
+    let mut station = world.enrol("web-01");
+    station.write("steps.env", "DB=live\n");
+    station.step("mark", "# heliograph-env: DB A=B TEXT\necho ran >> marks");
+    station.start(&[]);
+    let home = world.path("alice");
+    let alice = |words: &[&str]| Process::spawn(world.control(words).env("HELIOGRAPH_HOME", &home)).finish().ok();
+    alice(&["init", "payments", "--relay", &world.url()]);
+    let invitation = world.ok(&["trust", "add", "alice", alice(&["public"]).trim()]);
+    alice(&invitation.split_whitespace().skip(1).collect::<Vec<_>>());
+    alice(&["run", "tools"]);
+
+    slip_in(&home, Order::NextKey);
+    slip_in(&home, Order::Token { token: "hers" });
+    for pair in [("DB", &b"test"[..]), ("A=B", b""), ("TEXT", b"\0")] {
+        let (name, pair) = ("mark".parse().unwrap(), seal_bin::encoded(&pair));
+        slip_in(
+            &home,
+            Order::Step { name, script: None, vars: Vars::new(&pair).unwrap(), confirmed: false, timeout: 0 },
+        );
+    }
+    alice(&["run", "tools", "--wait", "60s"]);
+    let audit = station.read("audit.log");
+    let refusals = ["only the anchor", "owner sets it", "not a variable's name", "zero byte"];
+    assert_eq!(refusals.map(|why| audit.matches(why).count()), [2, 1, 1, 1], "{audit}");
+    assert!(!station.path("marks").exists() && !station.path("station.key.next").exists());
+}
+
+#[test]
+fn a_trusted_set_of_another_station_or_anchor_stops_the_station() {
+    let world = World::new();
+    let station = world.enrol("web-01");
+    fs::write(world.path("control.pub"), world.ok(&["public"])).unwrap();
+    for (name, anchor, why) in
+        [("db", "control.pub", "set of payments/db"), ("web-01", "web-01/station.key", "not the anchor")]
+    {
+        let init = format!("trust init --set {name}.set --estate payments --station {name} --anchor {anchor}");
+        Process::spawn(world.command(&world.programs.seal).args(init.split(' '))).finish().ok();
+        fs::rename(world.path(&format!("{name}.set")), station.path("trusted-set")).unwrap();
+        station.run(&["--allow-root"]).says(2, why);
+    }
+    // A set that is named and missing is not taken for the anchor alone.
+    Process::spawn(station.command(&["--allow-root"]).env("TRUST_SET", "gone")).finish().says(1, "cannot read gone");
 }
 
 #[test]
@@ -256,7 +339,8 @@ fn secrets_are_masked_before_anything_is_spooled() {
     let world = World::new();
     let mut station = world.enrol("web-01");
     station.write("redact.patterns", "# card numbers\r\nCARD-[0-9]+\r\n");
-    station.step("leak", "cat station.key station.env station.token; printf 'pass'; sleep 0.3; printf 'word=hun'; sleep 0.3; echo ter2 CARD-4111 plain");
+    station.write("steps.env", "PIN=9876\nSHORT=pla\n");
+    station.step("leak", "echo $PIN.; cat station.key station.env station.token; printf 'pass'; sleep 0.3; printf 'word=hun'; sleep 0.3; echo ter2 CARD-4111 plain");
     station.start(&[]);
     let log = world.ok(&["run", "leak"]);
     assert!(log.ends_with("password=***REDACTED*** ***REDACTED*** plain\n"), "{log}");
@@ -266,7 +350,7 @@ fn secrets_are_masked_before_anything_is_spooled() {
         .flat_map(|file| fs::read(file).unwrap())
         .collect();
     assert!(contains(&spooled, b" plain\n"));
-    for secret in secrets_of(&station).iter().map(String::as_str).chain(["hunter2", "4111"]) {
+    for secret in secrets_of(&station).iter().map(String::as_str).chain(["hunter2", "4111", "9876.\n"]) {
         assert!(!log.contains(secret) && !contains(&spooled, secret.as_bytes()));
     }
 }
