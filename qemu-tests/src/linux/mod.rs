@@ -22,8 +22,6 @@ const TARGETS: [(&str, &str); 5] = [
 ];
 
 const SEAL_SIZE: u64 = 900 << 10;
-/// With its code for several generations of processor, it misses the budget.
-const SEAL_SIZE_ON_X86: u64 = 1050 << 10;
 const RELAY_SIZE: u64 = 2 << 20;
 
 /// One target's build.
@@ -48,9 +46,7 @@ pub fn checks(build: &Path, is_wanted: &dyn Fn(&str) -> bool) -> Vec<Check> {
             let all = all.clone();
             checks.push(Check::new(machine.target, name, move || run(&all)));
         };
-        add("heliograph-seal", |all| {
-            all[0].size("heliograph-seal", if all[0].architecture == "x86_64" { SEAL_SIZE_ON_X86 } else { SEAL_SIZE })
-        });
+        add("heliograph-seal", |all| all[0].size("heliograph-seal", SEAL_SIZE));
         add("heliograph-relay", |all| all[0].size("heliograph-relay", RELAY_SIZE));
         add("core tests, vectors", |all| all[0].core_tests());
         add("opens all, v1 and v2", streams::opens_what_all_sealed);
