@@ -11,11 +11,12 @@ test: setup
 	cargo build --workspace --locked
 	cargo test --workspace --locked
 	scripts/relay-contract target/debug/heliograph-relay
+	qemu-tests/run
 
 lint: setup
 	scripts/lint
 
-qemu:
+qemu: setup
 	qemu-tests/run
 
 bench: build
