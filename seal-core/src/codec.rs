@@ -2,6 +2,8 @@
 //!
 //! Integers are big-endian, variable fields start with a 32-bit length, and a choice starts with a
 //! one-byte tag. Every value has exactly one encoding.
+//!
+//! Here and throughout the crate, an `#[inline(never)]` with no reason beside it saves a board flash.
 
 use sha2::{Digest, Sha256};
 
@@ -91,13 +93,13 @@ impl<'a> Reader<'a> {
         self.checked(taken)
     }
 
-    #[inline(never)]
     fn fill(&mut self, bytes: &mut [u8]) {
         copy(self.take(bytes.len()), bytes);
     }
 }
 
 /// How many bytes the encoding of `value` has.
+#[inline(never)]
 pub fn length_of(value: &dyn Encode) -> usize {
     let mut length = 0_usize;
     value.encode(&mut |bytes: &[u8]| length = length.saturating_add(bytes.len()));
@@ -190,7 +192,6 @@ macro_rules! wire_struct {
         }
 
         impl<'input $(: $life, $life)?> $crate::codec::Decode<'input> for $name $(<$life>)? {
-            #[inline(never)]
             fn read(input: &mut $crate::codec::Reader<'input>) -> Self {
                 Self { $($field: $crate::codec::Decode::read(input),)* }
             }
@@ -206,17 +207,17 @@ macro_rules! wire_enum {
             $({ $($(#[$field_meta:meta])* $field:ident: $type:ty,)* })? = $tag:literal,)*
     }) => {
         $(#[$meta])*
+        #[repr(u8)] // A tag of its own is cheaper for a board to test than one hidden in a field.
         $vis enum $name $(<$life>)? {
             $($(#[$variant_meta])* $variant $({ $($(#[$field_meta])* $field: $type,)* })?,)*
         }
 
         impl $(<$life>)? $crate::codec::Encode for $name $(<$life>)? {
             fn encode(&self, out: &mut dyn $crate::codec::Sink) {
+                let tag: u8 = match self { $(Self::$variant { .. } => $tag,)* };
+                $crate::codec::Encode::encode(&tag, out);
                 match self {$(
-                    Self::$variant $({ $($field,)* })? => {
-                        <u8 as $crate::codec::Encode>::encode(&$tag, out);
-                        $($($crate::codec::Encode::encode($field, out);)*)?
-                    }
+                    Self::$variant $({ $($field,)* })? => { $($($crate::codec::Encode::encode($field, out);)*)? }
                 )*}
             }
         }

@@ -94,7 +94,7 @@ pub struct Post<W> {
     out: W,
     /// Bytes that do not yet fill a base64 group.
     partial: heapless::Vec<u8, 3, u8>,
-    seq: Decimal,
+    seq: u64,
 }
 
 const OPENING: &[u8] = br#"{"body":""#;
@@ -106,13 +106,15 @@ impl<W: Write> Post<W> {
     /// Starts a post.
     pub fn new(seq: u64, mut out: W) -> Result<Self, W::Error> {
         out.write_all(OPENING)?;
-        Ok(Self { out, partial: heapless::Vec::new(), seq: Decimal::new(seq) })
+        Ok(Self { out, partial: heapless::Vec::new(), seq })
     }
 
     /// Ends the post.
     pub fn finish(mut self) -> Result<W, W::Error> {
         write_base64(&mut self.out, &self.partial)?;
-        [MIDDLE, self.seq.digits(), b"}"].iter().try_for_each(|part| self.out.write_all(part))?;
+        self.out.write_all(MIDDLE)?;
+        self.out.write_all(Decimal::new(self.seq).digits())?;
+        self.out.write_all(b"}")?;
         Ok(self.out)
     }
 }
@@ -154,10 +156,18 @@ fn write_base64<W: Write>(out: &mut W, bytes: &[u8]) -> Result<(), W::Error> {
 mod base64 {
     use base64ct::{Base64, Encoding};
 
+    /// Only whole groups reach the library, whose code for the others would cost a board as much again.
     pub fn encode<'b>(bytes: &[u8], buffer: &'b mut [u8]) -> &'b [u8] {
-        Base64::encode(bytes, buffer).unwrap_or_default().as_bytes()
+        for (part, text) in bytes.chunks(3).zip(buffer.as_chunks_mut::<4>().0) {
+            let mut group = [0; 3];
+            crate::codec::copy(part, &mut group);
+            let _ = Base64::encode(&group, text);
+            text.iter_mut().skip(1).skip(part.len()).for_each(|unused| *unused = b'=');
+        }
+        buffer.get(..super::buffer_for(bytes.len())).unwrap_or_default()
     }
 
+    #[inline(never)]
     pub fn decode_in_place(text: &mut [u8]) -> Option<&[u8]> {
         Base64::decode_in_place(text).ok()
     }

@@ -32,7 +32,7 @@ const ENVELOPE_FLASH: u64 = 36 << 10;
 const ENVELOPE_STACK: u64 = 8 << 10;
 const SEAL_INSTRUCTIONS: u64 = 13_000_000;
 const SEAL_INSTRUCTIONS_WITH_TABLES: u64 = 10_500_000;
-const STATION_FLASH: u64 = 67 << 10;
+const STATION_FLASH: u64 = 64 << 10;
 /// On every board. Only the micro:bit comes near it.
 const SPARE_RAM: u64 = 1 << 10;
 

@@ -8,7 +8,7 @@ use x25519_dalek::{PublicKey, SharedSecret, StaticSecret};
 use zeroize::Zeroizing;
 
 use super::{MAX_RECIPIENTS, OpenError, Refusal, SealError};
-use crate::codec::{Hash, Raw, Sink, copy, digest};
+use crate::codec::{Hash, Sink, copy};
 use crate::secret::{agree, derive};
 use crate::{Identity, PublicIdentity};
 
@@ -55,7 +55,11 @@ impl Keys {
 
     /// Ties every signature to this header, sender and context.
     pub fn bind(&mut self, preamble: &[u8]) {
-        self.binding = digest(&(Raw(b"heliograph-v2 binding"), Raw(&self.binding), Raw(preamble)));
+        let mut hash = Hash::new();
+        hash.put(b"heliograph-v2 binding");
+        hash.put(&self.binding);
+        hash.put(preamble);
+        self.binding = hash.finish();
     }
 
     #[inline(never)] // Its keys and hashes must leave a board's stack before a signature is made.

@@ -96,7 +96,7 @@ impl Channel {
                 true => delay,
                 false => FIRST_WAIT,
             };
-            self.report_by(now.saturating_add(delay));
+            self.report_by(now.wrapping_add(delay));
         }
         Ok(is_new)
     }
@@ -109,7 +109,7 @@ impl Channel {
         outbox.release(peer.next);
         let (due, count) = match self.resent {
             Some((from, at, count)) if from == position => {
-                (now >= at.saturating_add(wait(count, LONGEST_RESEND_WAIT)), count.saturating_add(1))
+                (now >= at.wrapping_add(wait(count, LONGEST_RESEND_WAIT)), count.saturating_add(1))
             }
             _ => (true, 0),
         };
@@ -126,7 +126,7 @@ impl Channel {
     /// Owes a report to a message that could not be taken in.
     pub fn answer(&mut self, nonce: u64, now: u64) {
         self.echo = nonce;
-        self.report_by(now.saturating_add(REPORT_DELAY));
+        self.report_by(now.wrapping_add(REPORT_DELAY));
     }
 
     pub fn owes_report(&self) -> bool {
@@ -179,7 +179,7 @@ impl Channel {
                 from = mark_at(outbox, self.sent)?;
             }
             (message.kind, message.length) = (Kind::Data, batch(outbox, from.position..end, limit)?);
-            self.sent = from.position.saturating_add(message.length as u64);
+            self.sent = from.position.wrapping_add(message.length as u64);
             if self.unanswered < BURST && !timer_fired {
                 self.probes = 0;
             }
@@ -193,6 +193,7 @@ impl Channel {
     }
 
     /// Restarts the timers for a message that is about to be posted.
+    #[inline(never)]
     pub fn count_post(&mut self, timer_fired: bool, now: u64) {
         self.probes = self.probes.saturating_add(timer_fired.into());
         self.unanswered = self.unanswered.saturating_add(1);
@@ -213,13 +214,13 @@ impl Channel {
     /// Pulls in any time that lies further ahead than it could, as after a clock was set back.
     pub fn rebase(&mut self, now: u64) {
         self.last_post = self.last_post.min(now);
-        self.hold = self.hold.min(now.saturating_add(LONGEST_RESEND_WAIT));
-        self.report_at = self.report_at.map(|time| time.min(now.saturating_add(FIRST_WAIT)));
+        self.hold = self.hold.min(now.wrapping_add(LONGEST_RESEND_WAIT));
+        self.report_at = self.report_at.map(|time| time.min(now.wrapping_add(FIRST_WAIT)));
         self.resent = self.resent.map(|(from, at, count)| (from, at.min(now), count));
     }
 
     fn sendable(&self, held: &Range<u64>) -> u64 {
-        held.end.min(held.start.saturating_add(WINDOW)).saturating_sub(self.sent.max(held.start))
+        held.end.min(held.start.wrapping_add(WINDOW)).saturating_sub(self.sent.max(held.start))
     }
 
     /// While nobody is collecting, output waits until it fills a message or its run ends.
@@ -229,8 +230,9 @@ impl Channel {
         waiting > 0 && self.unanswered < if is_ripe { BUDGET } else { BURST }
     }
 
+    #[inline(never)]
     pub fn probe_time(&self) -> u64 {
-        self.last_post.saturating_add(wait(self.probes, LONGEST_PROBE_WAIT))
+        self.last_post.wrapping_add(wait(self.probes, LONGEST_PROBE_WAIT))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use base64ct::{Base64UrlUnpadded, Encoding};
+use base64ct::{Base64, Base64UrlUnpadded, Encoding};
 
 use crate::codec::{Decode, Raw, digest, encode_into, shorten};
 use crate::{Name, PublicIdentity};
@@ -49,12 +49,13 @@ impl<'a> Code<'a> {
         if !PREFIX.bytes().all(|expected| bytes.next() == Some(expected)) {
             return Err(CodeError::NotACode);
         }
-        let mut length = 0_usize;
-        for byte in bytes {
+        // Put in the relay's alphabet and padded, so that a board needs one decoder.
+        let (mut length, mut bytes) = (0_usize, bytes.map(standard));
+        while let Some(byte) = bytes.next().or((!length.is_multiple_of(4)).then_some(b'=')) {
             *buffer.get_mut(length).ok_or(CodeError::TooLong)? = byte;
             length = length.saturating_add(1);
         }
-        let decoded = buffer.get_mut(..length).and_then(|text| Base64UrlUnpadded::decode_in_place(text).ok());
+        let decoded = buffer.get_mut(..length).and_then(|text| Base64::decode_in_place(text).ok());
         let checked =
             decoded.and_then(<[u8]>::split_last_chunk).filter(|&(fields, sum)| checksum(&Raw(fields)) == *sum);
         checked.and_then(|(fields, _)| Self::decode_all(fields)).ok_or(CodeError::Damaged)
@@ -67,6 +68,16 @@ impl<'a> Code<'a> {
         fields
             .chunks(48)
             .try_for_each(|part| out.write_str(Base64UrlUnpadded::encode(part, &mut [0; 64]).map_err(|_| fmt::Error)?))
+    }
+}
+
+/// A character of base64url as plain base64 has it. Those that only the latter has become invalid.
+fn standard(byte: u8) -> u8 {
+    match byte {
+        b'-' => b'+',
+        b'_' => b'/',
+        b'+' | b'/' | b'=' => 0,
+        _ => byte,
     }
 }
 

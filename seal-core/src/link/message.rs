@@ -50,6 +50,7 @@ wire_struct! {
 
 /// A message's contents, apart from status and records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
 pub(super) enum Body {
     /// Data, a probe or a report. Any records start at `from`.
     Flow {
@@ -281,11 +282,11 @@ impl Outgoing {
         written.and_then(|()| sealer.finish()).map_err(SendError::Seal)
     }
 
-    #[inline(never)]
     fn context(&self, place: &Place, to: &PublicIdentity) -> Context<'static> {
         Context::Link { route: self.route(place, to) }
     }
 
+    #[inline(never)]
     pub(super) fn route(&self, place: &Place, to: &PublicIdentity) -> Route {
         let (estate, station) = (place.estate.clone(), place.station.clone());
         let direction = if self.status.is_some() { Direction::ToControl } else { Direction::ToStation };

@@ -26,7 +26,7 @@ impl Mark {
     }
 
     fn advanced(self, body_length: usize) -> u64 {
-        self.position.saturating_add(body_length as u64).saturating_add(RECORD_OVERHEAD as u64)
+        self.position.wrapping_add(body_length as u64).wrapping_add(RECORD_OVERHEAD as u64)
     }
 }
 
@@ -67,7 +67,7 @@ pub(super) fn mark_at(outbox: &dyn Outbox, position: u64) -> Result<Mark, Fault>
     let mut mark = outbox.base();
     if position != mark.position {
         mark.position = position;
-        outbox.read(position.saturating_sub(8), 8, &mut Fill(&mut mark.chain))?;
+        outbox.read(position.wrapping_sub(8), 8, &mut Fill(&mut mark.chain))?;
     }
     Ok(mark)
 }
@@ -80,7 +80,7 @@ pub(super) fn batch(outbox: &dyn Outbox, unsent: Range<u64>, limit: usize) -> Re
     }
     let (mut length, mut body) = (0_usize, [0; 4]);
     while length < waiting {
-        outbox.read(unsent.start.saturating_add(length as u64), 4, &mut Fill(&mut body))?;
+        outbox.read(unsent.start.wrapping_add(length as u64), 4, &mut Fill(&mut body))?;
         let longer = length.saturating_add(u32::from_be_bytes(body) as usize).saturating_add(RECORD_OVERHEAD);
         if longer > limit && length > 0 {
             break;
@@ -193,7 +193,7 @@ impl<const N: usize> Decode<'_> for MemoryOutbox<N> {
 }
 
 /// Takes `length` bytes out of `bytes` at `start`.
-pub(super) fn remove(bytes: &mut heapless::VecView<u8>, start: usize, length: usize) {
+pub fn remove(bytes: &mut heapless::VecView<u8>, start: usize, length: usize) {
     let (removed, mut index) = (start..start.saturating_add(length), 0..);
     bytes.retain(|_| index.next().is_some_and(|index| !removed.contains(&index)));
 }

@@ -16,13 +16,14 @@ impl Transport for Modem<'_> {
         if peer.tls {
             return Err(Dropped);
         }
-        for command in [&b"+++"[..], b"ATH\r"] {
-            self.0.sleep(GUARD);
-            self.send(command)?;
-        }
-        for part in [b"ATD", peer.host.as_bytes(), b":", Decimal::new(peer.port.into()).digits(), b"\r"] {
-            self.send(part)?;
-        }
+        self.0.sleep(GUARD);
+        self.send(b"+++")?;
+        self.0.sleep(GUARD);
+        self.send(b"ATH\rATD")?;
+        self.send(peer.host.as_bytes())?;
+        self.send(b":")?;
+        self.send(Decimal::new(peer.port.into()).digits())?;
+        self.send(b"\r")?;
         // What is left of the last connection may come first.
         let (mut recent, mut byte) = ([0; 9], [0]);
         while self.receive(&mut byte, DIAL_TIMEOUT)? > 0 && &recent != b"NO ANSWER" {
@@ -36,6 +37,7 @@ impl Transport for Modem<'_> {
         Err(Dropped)
     }
 
+    #[inline(never)]
     fn send(&mut self, bytes: &[u8]) -> Result<(), Dropped> {
         bytes.iter().copied().for_each(board::send);
         Ok(())

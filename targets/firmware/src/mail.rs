@@ -9,7 +9,7 @@ use seal_core::{Direction, Identity, PublicIdentity, Verified};
 use crate::board::Rng;
 use crate::http::{Address, Client};
 use crate::station::{Link, MAX_SEALED, WORK};
-use crate::storage::Logs;
+use crate::storage::{Logs, Settings};
 use crate::{Clock, Entropy, Trouble};
 
 /// The buffer that messages are sealed through.
@@ -21,8 +21,8 @@ const SMALLEST_POST: usize = 1 << 10;
 const BATCH: u32 = 16;
 /// A message due within this many milliseconds goes before a held poll. The rest are probes, which can be late.
 const SOON: u64 = 300;
-const FIRST_RETRY: u64 = 1000;
-const LONGEST_RETRY: u64 = 64_000;
+const FIRST_RETRY: u32 = 1000;
+const LONGEST_RETRY: u32 = 64_000;
 
 pub struct Mail<'a, 'f> {
     pub link: &'a mut Link,
@@ -45,7 +45,7 @@ pub struct Hardware<'a, 'f> {
 
 pub struct Pace {
     retry_at: u64,
-    retry_in: u64,
+    retry_in: u32,
     limit: usize,
     streams: u32,
     /// The last lease ran out before its message had been read, as it would again.
@@ -90,7 +90,9 @@ impl Mail<'_, '_> {
     /// Posts, then takes in what the relay has, which it may `hold` the line for. Returns whether anything came.
     pub fn exchange(&mut self, hold: bool) -> Result<bool, Trouble> {
         let mut posted = self.post();
-        if let (Ok(()), true, Some(due)) = (posted, hold, self.due_soon()) {
+        if let (Ok(()), true) = (posted, hold)
+            && let Some(due) = self.due_soon()
+        {
             self.sleep_until(due);
             posted = self.post();
         }
@@ -106,7 +108,7 @@ impl Mail<'_, '_> {
         self.pace.retry_in = FIRST_RETRY;
         if hold && count == 0 {
             // Something that will not hold a poll must not be asked without a pause.
-            self.sleep_until(began + FIRST_RETRY);
+            self.sleep_until(began + u64::from(FIRST_RETRY));
         }
         Ok(count > 0)
     }
@@ -118,7 +120,7 @@ impl Mail<'_, '_> {
     fn back_off(&mut self, trouble: Trouble) -> Trouble {
         // Boards that lost the relay together come back apart.
         let [jitter, ..] = self.machine.random();
-        self.pace.retry_at = self.clock.millis() + self.pace.retry_in * (256 + u64::from(jitter)) / 512;
+        self.pace.retry_at = self.clock.millis() + u64::from(self.pace.retry_in * (256 + u32::from(jitter)) / 512);
         self.pace.retry_in = (self.pace.retry_in * 2).min(LONGEST_RETRY);
         trouble
     }
@@ -130,11 +132,10 @@ impl Mail<'_, '_> {
     }
 
     /// The URL and token are read from flash each time, which saves the RAM to hold them.
-    #[inline(never)]
     fn request(&mut self, route: &str, length: Option<usize>) -> Result<(), Trouble> {
-        let code = self.machine.logs.0.settings(self.work).map_err(|_| Trouble::Flash)?.code;
-        let address = Address::parse(code.relay, code.token).ok_or(Trouble::Flash)?;
-        self.client.request(&address, &self.place, route, length)
+        let Ok(Settings { code, .. }) = &self.machine.logs.0.settings(self.work) else { return Err(Trouble::Flash) };
+        let Some(address) = &Address::parse(code.relay, code.token) else { return Err(Trouble::Flash) };
+        self.client.request(address, &self.place, route, length)
     }
 
     #[inline(never)]
@@ -144,10 +145,10 @@ impl Mail<'_, '_> {
         self.pace.streams = self.pace.streams.wrapping_add(1);
         let Hardware { logs, entropy, control } = &mut self.machine;
         let seed = Seed::counted(&mut Rng(*entropy), self.link.boots(), self.pace.streams);
-        let (frame, body) =
+        let (frame, mut body) =
             (self.work.get_mut(..FRAME).unwrap_or_default(), Post::new(message.seq(), &mut self.client)?);
-        match message.seal((self.me, control), &self.place, logs, seed, frame, body) {
-            Ok(body) => body.finish()?,
+        match message.seal((self.me, control), &self.place, logs, seed, frame, &mut body) {
+            Ok(_) => body.finish()?,
             Err(SendError::Seal(SealError::Io(trouble))) => return Err(trouble),
             Err(_) => return Err(Trouble::Flash),
         };

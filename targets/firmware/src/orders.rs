@@ -1,7 +1,7 @@
 //! Carrying out what control asks, apart from steps.
 
 use seal_core::codec::Encode;
-use seal_core::link::{Job, Order, Outcome, Run, Vars};
+use seal_core::link::{Job, Order, Outcome, Run, Vars, remove};
 
 use crate::mail::Mail;
 use crate::{Log, MAX_REQUEST};
@@ -61,8 +61,7 @@ impl Runner<'_, '_> {
     pub fn store(&mut self, run: &mut Run) -> bool {
         let time = self.mail.clock.unix_millis();
         while let stored @ 1.. = self.mail.link.output(&mut self.mail.machine, run, self.pending, time) {
-            let mut index = 0..;
-            self.pending.retain(|_| index.next() >= Some(stored));
+            remove(self.pending, 0, stored);
         }
         self.pending.is_empty()
     }

@@ -8,7 +8,7 @@ use crate::http::Client;
 use crate::mail::{Hardware, Mail, Pace};
 use crate::orders::{Pending, Runner};
 use crate::step::Listing;
-use crate::storage::{Logs, MAX_SETTINGS};
+use crate::storage::{Logs, MAX_SETTINGS, Settings};
 use crate::{Board, Log, Mode, StartError, Step, Storage, Trouble};
 
 /// The largest request in bytes. Control knows it, and refuses to send more. A step with its variables may take
@@ -97,20 +97,22 @@ impl<'a, 'f, App> Station<'a, 'f, App> {
             return Err(StartError::NoEntropy);
         }
 
-        let settings = storage.settings(work)?;
-        let me = me.insert(Identity::from_bytes(settings.key.try_into().map_err(|_| StartError::Flash)?));
-        let link::Code { estate, station, control, secret, .. } = settings.code;
-        let is_pending = settings.pending;
+        let Ok(Settings { key, pending: is_pending, code }) = &storage.settings(work) else {
+            return Err(StartError::Flash);
+        };
+        let me = me.insert(Identity::from_bytes((*key).try_into().map_err(|_| StartError::Flash)?));
+        let place = Place { estate: code.estate.clone(), station: code.station.clone() };
+        let (control, secret) = (code.control, is_pending.then_some(code.secret));
 
         let mut machine = Hardware { logs: Logs(storage), entropy, control };
         let saved = machine.logs.0.state(work).ok().flatten();
         let link = link.insert(Link::restore(&mut machine, saved, status));
-        if is_pending {
+        if let Some(secret) = secret {
             link.enrol(&mut machine, &control, secret);
         }
         link.greet(&mut machine, &control);
 
-        let (place, client) = (Place { estate, station }, Client::new(transport));
+        let client = Client::new(transport);
         let mail = Mail { link, machine, clock, client, me, place, work, pace: Pace::NEW };
         pending.clear();
         Ok(Self { runner: Runner { mail, pending, is_stopping: false }, request, steps })
@@ -145,7 +147,7 @@ impl<'a, 'f, App> Station<'a, 'f, App> {
         let (runner, listing) = (&mut self.runner, Listing(self.steps));
         let Some(job) = runner.next_job(self.request) else { return false };
         if let Order::Step { ref name, script: None, vars, confirmed, timeout } = job.request.order
-            && let Some(step) = self.steps.iter().find(|step| step.name == name.as_str())
+            && let Some(step) = self.steps.iter().find(|step| step.name.as_bytes() == name.as_bytes())
         {
             let Job { run, .. } = job;
             if let Some(objection) = step.objection(vars, confirmed) {

@@ -49,38 +49,32 @@ pub(crate) struct Listing<'a, App>(pub &'a [Step<App>]);
 
 impl<App> Encode for Listing<'_, App> {
     fn encode(&self, out: &mut dyn Sink) {
-        list(self.0, out, |step, out| {
-            let mode = if step.mode == Mode::Action { "action" } else { "read-only" };
-            for (key, value) in
-                [(r#"{"name":"#, step.name), (r#","mode":"#, mode), (r#","description":"#, step.description)]
-            {
-                out.put(key.as_bytes());
-                string(&value, out);
+        out.put(b"[");
+        let mut opening = r#"{"name":"#;
+        for step in self.0 {
+            string(opening, step.name, out);
+            string(r#","mode":"#, if step.mode == Mode::Action { "action" } else { "read-only" }, out);
+            string(r#","description":"#, step.description, out);
+            out.put(br#","env":["#);
+            for (index, name) in step.vars.iter().enumerate() {
+                string(if index == 0 { "" } else { "," }, name, out);
             }
-            out.put(br#","env":"#);
-            list(step.vars, out, string);
-            out.put(b"}");
-        });
+            out.put(b"]}");
+            opening = r#",{"name":"#;
+        }
+        out.put(b"]");
     }
 }
 
-fn list<T>(items: &[T], out: &mut dyn Sink, write: fn(&T, &mut dyn Sink)) {
-    out.put(b"[");
-    for (index, item) in items.iter().enumerate() {
-        out.put(if index == 0 { b"" } else { b"," });
-        write(item, out);
-    }
-    out.put(b"]");
-}
-
-fn string(text: &&str, out: &mut dyn Sink) {
+/// Writes `before` as it is, then `text` as a JSON string.
+fn string(before: &str, text: &str, out: &mut dyn Sink) {
+    out.put(before.as_bytes());
     out.put(b"\"");
     for byte in text.bytes() {
-        match byte {
-            b'"' | b'\\' => out.put(&[b'\\', byte]),
-            ..b' ' => out.put(b" "),
-            _ => out.put(&[byte]),
+        if matches!(byte, b'"' | b'\\') {
+            out.put(b"\\");
         }
+        out.put(&[byte.max(b' ')]);
     }
     out.put(b"\"");
 }

@@ -9,7 +9,7 @@ use crate::link::outbox::remove;
 use crate::link::{Mark, Order, Outcome, Request, RunId};
 
 /// Room in an outbox for a start and an answer.
-pub(super) const ANSWER_ROOM: u64 = 96;
+pub(super) const ANSWER_ROOM: usize = 96;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Ledger<const LINKS: usize, const QUEUE: usize, const BYTES: usize> {
@@ -74,6 +74,7 @@ impl Phase {
 
 impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, QUEUE, BYTES> {
     /// The ledger of a new start: what was `saved`, or an empty one if that is unreadable.
+    #[inline(never)]
     pub fn restore(saved: &[u8]) -> Self {
         let input = &mut Reader::new(saved);
         let mut ledger = Self::default();
@@ -99,7 +100,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, Q
             self.end_where(Outcome::Withdrawn, true, &|entry| entry.link == link && entry.id == id);
             return true;
         }
-        if room < self.reserved(link).saturating_add(ANSWER_ROOM) {
+        if room < self.reserved(link).saturating_add(ANSWER_ROOM) as u64 {
             return false;
         }
         // Steps leave a quarter of the inbox free, so that a stop or a revocation always gets in.
@@ -135,8 +136,8 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Ledger<LINKS, Q
 
     /// The room that `link`'s outbox keeps for answers. With it no entry depends on its operator
     /// being there to report, and so none can block the inbox that all operators share.
-    pub fn reserved(&self, link: u8) -> u64 {
-        ANSWER_ROOM.saturating_mul(self.inbox.iter().filter(|entry| entry.link == link).count() as u64)
+    pub fn reserved(&self, link: u8) -> usize {
+        ANSWER_ROOM.saturating_mul(self.inbox.iter().filter(|entry| entry.link == link).count())
     }
 
     /// Moves `link` to an epoch with a new offer, or out of service. What was waiting in its old epoch will not run.

@@ -213,11 +213,11 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         if let Some(named) = dead.as_ref().filter(|_| now.monotonic >= *dead_at) {
             (message.kind, message.epoch) = (Kind::Dead, *named);
             message.body = Body::Dead { offer: *offer, replaced: epoch.is_some() };
-            (*dead, *dead_at) = (None, now.monotonic.saturating_add(DEAD_INTERVAL));
+            (*dead, *dead_at) = (None, now.monotonic.wrapping_add(DEAD_INTERVAL));
         } else if let Some(epoch) = epoch {
             message.epoch = *epoch;
             if let Err(fault) = channel.transmit(machine.outbox(operator), *next, false, (limit, 0), now, message) {
-                (self.status.fault, channel.hold) = (Some(fault), now.monotonic.saturating_add(10_000));
+                (self.status.fault, channel.hold) = (Some(fault), now.monotonic.wrapping_add(10_000));
                 return None;
             }
         } else {
@@ -228,7 +228,6 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         Some(())
     }
 
-    #[inline(never)]
     fn status_for(&self, index: u8) -> Status {
         let (mut status, inbox) = (self.status.clone(), &self.ledger.inbox);
         status.oldest = inbox.iter().find(|entry| entry.link == index).map(|entry| entry.id);

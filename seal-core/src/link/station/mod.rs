@@ -71,7 +71,6 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
 
     /// Starts from what was last saved. With nothing, or anything unreadable, no epoch is in
     /// service. A request that had started is answered as interrupted.
-    #[inline(never)]
     pub fn restore(machine: &mut dyn Machine, saved: Option<&[u8]>, status: Status) -> Self {
         let (ledger, sessions) = (Ledger::restore(saved.unwrap_or_default()), [(); LINKS].map(|()| Session::default()));
         let mut station = Self { ledger, sessions, status, messages: 0, turn: 0, enrolling: None };

@@ -11,8 +11,8 @@ use crate::{PublicIdentity, Verified};
 pub(super) const CHALLENGE_LIFE: u64 = 60_000;
 /// Milliseconds by which a station's clock may trail a request's issue time and still be believed.
 const CLOCK_SLACK: u64 = 300_000;
-const OUTPUT_OVERHEAD: u64 = (1 + 8 + 8 + 8 + 4 + RECORD_OVERHEAD) as u64;
-const ENDED_OVERHEAD: u64 = (1 + 8 + 8 + 9 + 2 + 4 + RECORD_OVERHEAD) as u64;
+const OUTPUT_OVERHEAD: usize = 1 + 8 + 8 + 8 + 4 + RECORD_OVERHEAD;
+const ENDED_OVERHEAD: usize = 1 + 8 + 8 + 9 + 2 + 4 + RECORD_OVERHEAD;
 
 /// A request whose turn has come. That it has started is already saved.
 #[derive(Debug)]
@@ -71,13 +71,12 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         let outbox = machine.outbox(&run.operator);
         // One more answer's room lets a stop in behind a step that has filled the outbox.
         let room = spare(outbox.room(), self.ledger.reserved(run.link).saturating_add(ANSWER_ROOM));
-        let room = room.saturating_sub(OUTPUT_OVERHEAD);
-        let bytes = usize::try_from(room).ok().and_then(|room| bytes.get(..room)).unwrap_or(bytes);
+        let bytes = bytes.get(..room.saturating_sub(OUTPUT_OVERHEAD)).unwrap_or(bytes);
         let reply = Reply::Output { id: run.id, time: time.unwrap_or(0), offset: run.length, bytes };
         if bytes.is_empty() || push(outbox, &reply).is_err() {
             return 0;
         }
-        run.length = run.length.saturating_add(bytes.len() as u64);
+        run.length = run.length.wrapping_add(bytes.len() as u64);
         bytes.len()
     }
 
@@ -122,7 +121,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         let operator = self.ledger.operator(link)?;
         let outbox = machine.outbox(operator);
         let room = spare(outbox.room(), self.ledger.reserved(link).saturating_sub(ANSWER_ROOM));
-        let detail = if room >= ENDED_OVERHEAD.saturating_add(detail.len() as u64) { detail } else { "" };
+        let detail = if room >= ENDED_OVERHEAD.saturating_add(detail.len()) { detail } else { "" };
         push(outbox, &Reply::Ended { id, time: now.unix.unwrap_or(0), length, outcome, detail }).ok()?;
         // If the answer is lost all the same, control finds the request in doubt.
         let _ = outbox.sync();
@@ -150,7 +149,11 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
         for steps in [false, true] {
             for index in 0..self.ledger.inbox.len() {
                 let Some((link, issued, expires)) = self.ready(index, steps) else { continue };
-                if self.ledger.operator(link).is_none_or(|operator| machine.outbox(operator).room() < ANSWER_ROOM) {
+                if self
+                    .ledger
+                    .operator(link)
+                    .is_none_or(|operator| machine.outbox(operator).room() < ANSWER_ROOM as u64)
+                {
                     continue;
                 }
                 match self.time_for(machine, link, (issued, expires), now) {
@@ -178,7 +181,7 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
             return None;
         }
         let (_, issued, expires) = <(u64, u64, u64)>::read(&mut Reader::new(self.ledger.body(index)?));
-        Some((entry.link, issued.saturating_mul(1000), expires.saturating_mul(1000).saturating_add(999)))
+        Some((entry.link, millis(issued), millis(expires).saturating_add(999)))
     }
 
     /// The time, in Unix milliseconds, to hold an expiry against. If it is not known, asks control.
@@ -232,7 +235,12 @@ impl<const LINKS: usize, const QUEUE: usize, const BYTES: usize> Station<LINKS, 
     }
 }
 
+#[inline(never)]
+fn millis(seconds: u64) -> u64 {
+    seconds.saturating_mul(1000)
+}
+
 /// The largest record that fits an outbox's `room` beside what is `reserved`, and fits a message.
-fn spare(room: u64, reserved: u64) -> u64 {
-    room.saturating_sub(reserved).min(MAX_RECORDS as u64)
+fn spare(room: u64, reserved: usize) -> usize {
+    usize::try_from(room).unwrap_or(usize::MAX).saturating_sub(reserved).min(MAX_RECORDS)
 }

@@ -75,8 +75,8 @@ impl<'a> Client<'a> {
         }
         let method: &[u8] = if length.is_some() { b"POST " } else { b"GET " };
         let (estate, station) = (place.estate.as_bytes(), place.station.as_bytes());
-        self.send(&[method, to.path, b"/v1/", estate, b"/", station, b"/", route.as_bytes(), b" HTTP/1.1\r\n"])?;
-        self.send(&[b"Host: ", to.authority, b"\r\nAuthorization: Bearer ", to.token.as_bytes()])?;
+        self.send(&[method, to.path, b"/v1/", estate, b"/", station, b"/", route.as_bytes()])?;
+        self.send(&[b" HTTP/1.1\r\nHost: ", to.authority, b"\r\nAuthorization: Bearer ", to.token.as_bytes()])?;
         if let Some(length) = length {
             let length = Decimal::new(length as u64);
             self.send(&[b"\r\nContent-Type: application/json\r\nContent-Length: ", length.digits()])?;

@@ -1,9 +1,9 @@
 //! Any NOR flash behind one type, with reads at any address and writes that are checked.
 
-use core::cell::RefCell;
+use core::cell::{RefCell, RefMut};
 
 use embedded_storage::nor_flash::NorFlash;
-use seal_core::codec::{Decode, Encode, Fill, Sink};
+use seal_core::codec::{Encode, Fill, Sink};
 use seal_core::link::Fault;
 
 /// The largest read or write size that a chip may have. Each smaller one must divide it.
@@ -39,7 +39,7 @@ impl<'a> Flash<'a> {
             let skip = at as usize % MAX_UNIT;
             let end = PIECE.min(skip + length as usize);
             let aligned = piece.get_mut(..end.next_multiple_of(MAX_UNIT)).unwrap_or_default();
-            self.with_chip(&mut |chip| chip.read(at - skip as u32, aligned))?;
+            self.chip()?.read(at - skip as u32, aligned)?;
             out.put(aligned.get(skip..end).unwrap_or_default());
             (at, length) = (at + (end - skip) as u32, length - (end - skip) as u32);
         }
@@ -51,11 +51,10 @@ impl<'a> Flash<'a> {
         self.read(at, into.len() as u32, &mut Fill(into))
     }
 
-    /// Reads a value of `N` bytes.
-    pub fn value<T: for<'b> Decode<'b>, const N: usize>(&self, at: u32) -> Result<T, Fault> {
+    /// Reads `N` bytes.
+    pub fn array<const N: usize>(&self, at: u32) -> Result<[u8; N], Fault> {
         let mut bytes = [0; N];
-        self.fill(at, &mut bytes)?;
-        T::decode_all(&bytes).ok_or(Fault::Failed)
+        self.fill(at, &mut bytes).map(|()| bytes)
     }
 
     /// A word that cannot be read is not blank: flash with error correction reports a torn write so.
@@ -69,12 +68,10 @@ impl<'a> Flash<'a> {
         let (mut piece, mut result) = (heapless::Vec::<u8, PIECE>::new(), Ok(()));
         let mut program = |piece: &mut heapless::Vec<u8, PIECE>| {
             result = result.and_then(|()| {
-                self.with_chip(&mut |chip| chip.write(at, piece))?;
-                let (mut expected, mut same) = (piece.iter(), true);
-                self.read(at, piece.len() as u32, &mut |read: &[u8]| {
-                    same &= read.iter().eq(expected.by_ref().take(read.len()));
-                })?;
-                if same { Ok(()) } else { Err(Fault::Failed) }
+                self.chip()?.write(at, piece)?;
+                let mut stored = [0; PIECE];
+                self.fill(at, stored.get_mut(..piece.len()).unwrap_or_default())?;
+                if stored.starts_with(piece) { Ok(()) } else { Err(Fault::Failed) }
             });
             at += piece.len() as u32;
             piece.clear();
@@ -93,32 +90,31 @@ impl<'a> Flash<'a> {
     }
 
     pub fn erase(&self, block: u32) -> Result<(), Fault> {
-        self.with_chip(&mut |chip| chip.erase(block, block + self.block))
+        self.chip()?.erase(block, block + self.block)
     }
 
-    fn with_chip(&self, operation: &mut dyn FnMut(&mut dyn Chip) -> bool) -> Result<(), Fault> {
-        let done = self.chip.try_borrow_mut().is_ok_and(|mut chip| operation(*chip));
-        if done { Ok(()) } else { Err(Fault::Failed) }
+    fn chip(&self) -> Result<RefMut<'_, &'a mut dyn Chip>, Fault> {
+        self.chip.try_borrow_mut().map_err(|_| Fault::Failed)
     }
 }
 
-/// [`NorFlash`] without its constants, so that the code above it is compiled once. Each says whether it worked.
+/// [`NorFlash`] without its constants, so that the code above it is compiled once.
 trait Chip {
-    fn read(&mut self, at: u32, bytes: &mut [u8]) -> bool;
-    fn write(&mut self, at: u32, bytes: &[u8]) -> bool;
-    fn erase(&mut self, from: u32, to: u32) -> bool;
+    fn read(&mut self, at: u32, bytes: &mut [u8]) -> Result<(), Fault>;
+    fn write(&mut self, at: u32, bytes: &[u8]) -> Result<(), Fault>;
+    fn erase(&mut self, from: u32, to: u32) -> Result<(), Fault>;
 }
 
 impl<F: NorFlash> Chip for F {
-    fn read(&mut self, at: u32, bytes: &mut [u8]) -> bool {
-        F::read(self, at, bytes).is_ok()
+    fn read(&mut self, at: u32, bytes: &mut [u8]) -> Result<(), Fault> {
+        F::read(self, at, bytes).map_err(|_| Fault::Failed)
     }
 
-    fn write(&mut self, at: u32, bytes: &[u8]) -> bool {
-        F::write(self, at, bytes).is_ok()
+    fn write(&mut self, at: u32, bytes: &[u8]) -> Result<(), Fault> {
+        F::write(self, at, bytes).map_err(|_| Fault::Failed)
     }
 
-    fn erase(&mut self, from: u32, to: u32) -> bool {
-        F::erase(self, from, to).is_ok()
+    fn erase(&mut self, from: u32, to: u32) -> Result<(), Fault> {
+        F::erase(self, from, to).map_err(|_| Fault::Failed)
     }
 }

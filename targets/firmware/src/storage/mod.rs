@@ -52,9 +52,13 @@ impl<'a> Storage<'a> {
         let blocks = (range.len() as u32).checked_div(flash.block).filter(|&blocks| fits && blocks >= 6);
         let blocks = blocks.ok_or(StartError::Layout)?;
         let for_state = (blocks / 8).max(2);
-        let ring = |role, first, count| Ring::open(&flash, role, range.start + first * flash.block, count);
-        let (settings, state) = (ring(0, 0, 2)?, ring(1, 2, for_state)?);
-        Ok(Self { settings, state, logs: ring(2, 2 + for_state, blocks - 2 - for_state)?, flash })
+        let ring = |role, first, count| Ring::new(&flash, role, range.start + first * flash.block, count);
+        let (settings, state) = (ring(0, 0, 2), ring(1, 2, for_state));
+        let mut storage = Self { settings, state, logs: ring(2, 2 + for_state, blocks - 2 - for_state), flash };
+        storage.settings.recover(&storage.flash)?;
+        storage.state.recover(&storage.flash)?;
+        storage.logs.recover(&storage.flash)?;
+        Ok(storage)
     }
 
     /// Whether it holds a key and a relay's address.
@@ -69,18 +73,19 @@ impl<'a> Storage<'a> {
     #[inline(never)] // Its buffers must leave the stack before the station starts.
     pub fn enrol(&mut self, code: &str, entropy: &mut dyn Entropy) -> Result<(), StartError> {
         let (mut new, mut old) = (Zeroizing::new([0; MAX_SETTINGS]), Zeroizing::new([0; MAX_SETTINGS]));
+        let mut key = Zeroizing::new([0; 64]);
         let code = Code::parse(code, &mut *new).map_err(StartError::Code)?;
         Address::parse(code.relay, code.token).ok_or(StartError::Relay)?;
-        if self.is_enrolled() && self.settings(&mut *old)?.code.secret == code.secret {
+        if self.is_enrolled()
+            && self.settings(&mut *old).as_ref().map_err(|_| StartError::Flash)?.code.secret == code.secret
+        {
             return Ok(());
         } else if !is_alive(entropy) {
             return Err(StartError::NoEntropy);
         }
-        let mut key = Zeroizing::new([0; 64]);
         entropy.fill(&mut *key);
-        for ring in [&mut self.state, &mut self.logs] {
-            ring.release(&self.flash, ring.end)?;
-        }
+        self.state.release(&self.flash, self.state.end)?;
+        self.logs.release(&self.flash, self.logs.end)?;
         Ok(self.settings.replace(&self.flash, &Settings { key: &*key, pending: true, code })?)
     }
 
@@ -91,12 +96,12 @@ impl<'a> Storage<'a> {
     /// Confirms the enrolment and replaces the token, or says why not.
     pub(crate) fn save_token(&mut self, token: &str, buffer: &mut [u8]) -> Result<(), &'static str> {
         const FAILED: &str = "the flash failed";
-        let old = self.settings(buffer).map_err(|_| FAILED)?;
-        let new = Settings { pending: false, code: Code { token, ..old.code }, ..old };
+        let Ok(new) = &mut self.settings(buffer) else { return Err(FAILED) };
+        (new.pending, new.code.token) = (false, token);
         if Address::parse(new.code.relay, token).is_none() || new.encoded_len() > MAX_SETTINGS {
             return Err("the token is too long, or is not printable");
         }
-        self.settings.replace(&self.flash, &new).map_err(|_| FAILED)
+        self.settings.replace(&self.flash, new).map_err(|_| FAILED)
     }
 
     pub(crate) fn state<'b>(&self, buffer: &'b mut [u8]) -> Result<Option<&'b [u8]>, Fault> {

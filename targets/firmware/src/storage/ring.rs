@@ -9,7 +9,7 @@
 //! A record ends with a running hash, so one that was torn or has decayed is seen to be. Every version of the format
 //! keeps this header, which is how an older firmware knows to leave a newer one's flash alone.
 
-use seal_core::codec::{Encode, Fill, Raw, Sink, digest, length_of};
+use seal_core::codec::{Decode, Encode, Fill, Raw, Reader, Sink, digest, length_of};
 use seal_core::link::{Fault, Mark, RECORD_OVERHEAD};
 use seal_core::wire_struct;
 
@@ -66,40 +66,45 @@ struct Survey {
 }
 
 impl Ring {
-    /// Finds what `count` blocks from `first` hold, and writes nothing.
-    pub fn open(flash: &Flash, role: u8, first: u32, count: u32) -> Result<Self, StartError> {
+    /// A ring of `count` blocks from `first`, taken to be empty.
+    pub fn new(flash: &Flash, role: u8, first: u32, count: u32) -> Self {
         let (last, none) = (first + (count - 1) * flash.block, Mark::default());
-        let (tail, head) = (first, first);
-        let mut ring = Self { role, first, last, tail, head, serial: 0, head_start: 0, free: 0, base: none, end: none };
+        Self { role, first, last, tail: first, head: first, serial: 0, head_start: 0, free: 0, base: none, end: none }
+    }
+
+    /// Finds what the blocks of a new ring hold, and writes nothing.
+    pub fn recover(&mut self, flash: &Flash) -> Result<(), StartError> {
         let mut newest = None;
-        for block in (0..count).map(|index| first + index * flash.block) {
+        let mut block = self.first;
+        while block <= self.last {
             match Header::read(flash, block) {
                 Some(header) if header.version > VERSION => return Err(StartError::NewerFormat),
-                Some(header) if header.role == role && header.serial > ring.serial => {
-                    (ring.head, ring.serial, newest) = (block, header.serial, Some(header));
+                Some(header) if header.role == self.role && header.serial > self.serial => {
+                    (self.head, self.serial, newest) = (block, header.serial, Some(header));
                 }
                 _ => {}
             }
+            block += flash.block;
         }
-        let Some(mut header) = newest else { return Ok(ring) };
-        let mut survey = Survey::of(flash, ring.head, header.start, None);
-        let free = ring.head + flash.block - survey.used;
-        ring.free = if flash.is_blank(survey.used, free) { free } else { 0 };
-        (ring.tail, ring.head_start, ring.end) = (ring.head, header.start.position, survey.end);
+        let Some(mut header) = newest else { return Ok(()) };
+        let mut survey = Survey::of(flash, self.head, header.start, None);
+        let free = self.head + flash.block - survey.used;
+        self.free = if flash.is_blank(survey.used, free) { free } else { 0 };
+        (self.tail, self.head_start, self.end) = (self.head, header.start.position, survey.end);
 
         // Go back to the last release, or for as long as each block leads to the next.
         while survey.released.is_none() {
-            let block = ring.before(flash, ring.tail);
-            let is_older = |older: &Header| older.role == role && older.serial < header.serial;
+            let block = self.before(flash, self.tail);
+            let is_older = |older: &Header| older.role == self.role && older.serial < header.serial;
             let Some(older) = Header::read(flash, block).filter(is_older) else { break };
             let found = Survey::of(flash, block, older.start, Some(header.start));
             if found.end != header.start || found.released == Some(header.start) {
                 break;
             }
-            (ring.tail, header, survey) = (block, older, found);
+            (self.tail, header, survey) = (block, older, found);
         }
-        ring.base = survey.released.unwrap_or(header.start);
-        Ok(ring)
+        self.base = survey.released.unwrap_or(header.start);
+        Ok(())
     }
 
     /// Bytes of flash that records may still take up.
@@ -229,7 +234,7 @@ impl Ring {
     }
 
     fn start_of(&self, flash: &Flash, block: u32) -> Result<u64, Fault> {
-        if block == self.head { Ok(self.head_start) } else { flash.value::<u64, 8>(block + 8) }
+        if block == self.head { Ok(self.head_start) } else { flash.array(block + 8).map(u64::from_be_bytes) }
     }
 
     fn after(&self, flash: &Flash, block: u32) -> u32 {
@@ -245,7 +250,9 @@ type Visitor<'a> = dyn FnMut(Slot, u32) -> Result<(), Fault> + 'a;
 
 impl Header {
     fn read(flash: &Flash, block: u32) -> Option<Self> {
-        let (header, check) = flash.value::<(Self, [u8; 8]), { HEADER as usize }>(block).ok()?;
+        let mut bytes = [0; HEADER as usize];
+        flash.fill(block, &mut bytes).ok()?;
+        let (header, check): (Self, [u8; 8]) = Decode::read(&mut Reader::new(&bytes));
         (header.magic == *b"HQ" && header.check() == check).then_some(header)
     }
 
@@ -262,7 +269,7 @@ impl Slot {
     /// The size of its record, if it has one that ends within the block.
     fn size(self, flash: &Flash) -> Option<u32> {
         let room = (self.block + flash.block).checked_sub(self.at + flash.unit + RECORD_OVERHEAD as u32)?;
-        let body = flash.value::<u32, 4>(self.at + flash.unit).ok().filter(|&body| body <= room)?;
+        let body = flash.array(self.at + flash.unit).map(u32::from_be_bytes).ok().filter(|&body| body <= room)?;
         Some(body + RECORD_OVERHEAD as u32)
     }
 }
@@ -276,7 +283,7 @@ impl Survey {
         {
             let body = Stored { flash, at: survey.used + flash.unit + 4, length: size - RECORD_OVERHEAD as u32 };
             let end = survey.end.after(&body);
-            if flash.value::<[u8; 8], 8>(body.at + body.length) != Ok(end.chain) {
+            if flash.array(body.at + body.length) != Ok(end.chain) {
                 break;
             } else if !flash.is_blank(survey.used, flash.unit) {
                 survey.released = Some(end);
