@@ -14,15 +14,16 @@ pub struct UtcError;
 /// The last second of the year 9999.
 const LATEST: u64 = 253_402_300_799;
 
+#[allow(clippy::arithmetic_side_effects, reason = "a year has four digits")]
 impl Utc {
     /// The time `seconds` after the start of 1970, or the end of the year 9999 if that is sooner.
     pub fn from_unix(seconds: u64) -> Self {
         let seconds = seconds.min(LATEST);
-        let (mut year, mut month, mut day) = (1970_u64, 1_u64, seconds / 86400);
-        while let Some(rest) = day.checked_sub(days_in(year, month)) {
-            (year, month, day) = (year.saturating_add(month / 12), (month % 12).saturating_add(1), rest);
-        }
-        let (day, hour, minute, second) = (day.saturating_add(1), seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+        let days = seconds / 86400;
+        let year = (1970 + days / 366..9999).find(|year| days_before(year + 1, 1) > days).unwrap_or(9999);
+        let month = (1..=12).rfind(|&month| days_before(year, month) <= days).unwrap_or(1);
+        let day = days - days_before(year, month) + 1;
+        let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
         let mut text = heapless::String::<20>::new();
         let _ = write!(text, "{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z");
         Self(text.as_bytes().try_into().unwrap_or_default())
@@ -31,11 +32,7 @@ impl Utc {
     /// Seconds since the start of 1970, or 0 for an earlier time.
     pub fn to_unix(&self) -> u64 {
         let [year, month, day, hour, minute, second] = numbers(self.as_str());
-        let months = (1970..=year).flat_map(|year| (1..=12).map(move |month| (year, month)));
-        let days: u64 = months.take_while(|&past| past < (year, month)).map(|(year, month)| days_in(year, month)).sum();
-        let parts = [(1, day.saturating_sub(1)), (24, hour), (60, minute), (60, second)];
-        let total = parts.iter().fold(days, |sum, &(scale, part)| sum.saturating_mul(scale).saturating_add(part));
-        if year < 1970 { 0 } else { total }
+        if year < 1970 { 0 } else { (((days_before(year, month) + day - 1) * 24 + hour) * 60 + minute) * 60 + second }
     }
 
     /// The time as text.
@@ -47,6 +44,13 @@ impl Utc {
 fn numbers(text: &str) -> [u64; 6] {
     [0..4, 5..7, 8..10, 11..13, 14..16, 17..19]
         .map(|at| text.get(at).and_then(|digits| digits.parse().ok()).unwrap_or(0))
+}
+
+/// Days from the start of 1970 to the start of a month, which must not be earlier.
+#[allow(clippy::arithmetic_side_effects, reason = "a year has four digits")]
+fn days_before(year: u64, month: u64) -> u64 {
+    let in_years = |years: u64| years * 365 + years / 4 - years / 100 + years / 400;
+    in_years(year - 1) - in_years(1969) + (1..month).map(|month| days_in(year, month)).sum::<u64>()
 }
 
 fn days_in(year: u64, month: u64) -> u64 {
@@ -103,6 +107,15 @@ mod tests {
         ] {
             assert_eq!(Ok(Utc::from_unix(seconds)), text.parse());
             assert_eq!(Utc::from_unix(seconds).to_unix(), seconds.min(super::LATEST));
+        }
+    }
+
+    #[test]
+    fn each_day_of_the_first_and_last_years_reads_back() {
+        let days = (0..=super::LATEST / 86400).filter(|day| !(60_000..2_900_000).contains(day));
+        for seconds in days.map(|day| day * 86400) {
+            let time = Utc::from_unix(seconds);
+            assert_eq!(time.as_str().parse::<Utc>().map(|time| time.to_unix()), Ok(seconds));
         }
     }
 
