@@ -111,3 +111,19 @@ fn show(f: &mut fmt::Formatter<'_>, explain: impl FnOnce(&mut dyn Sink)) -> fmt:
 
 impl core::error::Error for StartError {}
 impl core::error::Error for Trouble {}
+
+#[cfg(test)]
+mod tests {
+    use std::string::ToString;
+
+    use super::*;
+
+    #[test]
+    fn an_error_shows_its_cause_and_then_the_next_step() {
+        assert_eq!(Trouble::Status(503).to_string(), "the relay answered 503\n  next: read the relay's log");
+        assert_eq!(
+            StartError::Code(CodeError::TooLong).to_string(),
+            "the code is too long\n  next: copy the whole code from `heliograph plant` again"
+        );
+    }
+}
