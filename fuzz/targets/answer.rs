@@ -14,10 +14,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert_eq!(serde_json::from_slice::<Value>(&acknowledgement(lease).concat()).unwrap()["lease"], lease.as_str());
     }
     if let Ok(Value::Array(elements)) = serde_json::from_slice(input) {
-        let message = |element: &Value| {
-            let mut text = element["body"].as_str()?.as_bytes().to_vec();
-            Some((element["seq"].as_u64()?, Base64::decode_in_place(&mut text).ok()?.to_vec()))
-        };
+        let message =
+            |element: &Value| Some((element["seq"].as_u64()?, Base64::decode_vec(element["body"].as_str()?).ok()?));
         assert_eq!((lease, batch), (Ok(None), elements.iter().map(message).collect()));
     }
 
