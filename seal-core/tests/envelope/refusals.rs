@@ -227,3 +227,26 @@ fn start(to: &[PublicIdentity], label: &str, buffer: usize) -> Result<(), SealEr
     let (context, seed) = (Context::Stream { label }, Seed::new(&mut rng(0)));
     Sealer::new(&people()[0], to, &context, seed, &mut vec![0; buffer], Vec::new()).map(drop)
 }
+
+#[test]
+fn frames_that_pass_the_limit_together_are_refused_before_they_are_read_however_large_the_buffer() {
+    let [alice, bob, _] = people();
+    let stream = seal(&alice, &[*bob.public()], 0, &[&[0; 1000]]);
+    let first = frames(&stream)[0];
+    let room = 1_048_964 - (first.len() as u32 - 4 - 16);
+    for (length, refusal) in [(room, Refusal::Cut), (room + 1, Refusal::Altered)] {
+        let stream = [&stream[..HEADER], first, &length.to_be_bytes()].concat();
+        assert_eq!(open_with(&bob, alice.public(), "", &stream[..], 2 << 20), (vec![], Err(refusal)));
+    }
+}
+
+#[test]
+fn an_opener_is_at_the_end_only_after_the_last_span() {
+    let [alice, bob, _] = people();
+    let (stream, mut buffer) = (seal(&alice, &[*bob.public()], 0, &[b"first", b"last"]), [0; 512]);
+    let mut source = &stream[..];
+    let (mut opener, _) = Opener::new(&bob, alice.public(), "", &mut source, &mut buffer).unwrap();
+    assert!(!opener.is_at_end());
+    opener.next_span(&mut source, &mut buffer).unwrap();
+    assert!(opener.is_at_end());
+}

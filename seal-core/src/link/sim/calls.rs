@@ -15,11 +15,11 @@ use super::{ANCHOR, PLACE, STATION, public};
 use crate::codec::Raw;
 use crate::link::outbox::push;
 use crate::link::{Activity, Code, CodeError, MemoryOutbox, Opened, Order, Outcome, Outgoing, Receipt, Rejection};
-use crate::link::{Request, SubmitError, Vars};
+use crate::link::{Now, Outbox, Request, SubmitError, Vars};
 
 impl World {
     /// What the anchor makes of the station's next message.
-    fn next_receipt(&mut self) -> Receipt {
+    pub fn next_receipt(&mut self) -> Receipt {
         self.play(&[Wait(1000), StationPosts(Fate::Taken)]);
         let wire = self.relay.queue.pop().unwrap();
         self.receipt(&wire)
@@ -199,6 +199,7 @@ fn only_a_rejection_of_this_very_enrolment_stops_a_station() {
         world.play(&[Wait(1000), StationPosts(Fate::Taken)]);
         let (wire, mut buffer) = (world.relay.queue.pop().unwrap(), [0; 1024]);
         let Ok(Opened::Enrolment(enrolment)) = wire.open(&mut buffer) else { panic!("it is no enrolment") };
+        assert!(enrolment.knows(&super::host::SECRET) && !enrolment.knows(&[0; 16]));
         enrolment.reject(Rejection::Used)
     };
     let hears = |world: &mut World, from, message: &Outgoing| {
@@ -242,4 +243,50 @@ fn an_enrolment_code_survives_mail_and_shows_any_slip() {
         );
     }
     assert_eq!([read(&text[1..]), read(&text.repeat(2))], [Err(CodeError::NotACode), Err(CodeError::TooLong)]);
+}
+
+#[test]
+fn a_clock_is_believed_up_to_five_minutes_behind_and_a_request_runs_up_to_its_last_second() {
+    for (offset, starts) in [(-300_001, false), (-300_000, true), (100_999, true), (101_000, false)] {
+        let mut world = serving(Clock::Right);
+        let issued = world.unix() / 1000 * 1000;
+        world.play(&[Ask(ANCHOR, Errand::Step, Some(100)), Round]);
+        let now = Now { unix: issued.checked_add_signed(offset), ..world.station_now() };
+        assert_eq!(world.station.start(&mut world.disk, &mut [0; LIMIT], now).is_some(), starts, "{offset}");
+    }
+}
+
+#[test]
+fn a_member_who_copies_the_id_of_a_request_can_neither_cancel_nor_answer_it() {
+    let mut world = serving(Clock::Right);
+    world.play(&[ENDLESS, Round, Start]);
+    let (mut link, now) = (world.link(MEMBER).unwrap(), world.station_now());
+    for order in [Order::Cancel, Order::ListSteps] {
+        let request = Request { id: id(0), issued: 0, expires: Request::NEVER, order };
+        link.submit(&mut world.homes[MEMBER], &request).unwrap();
+    }
+    world.control_posts(MEMBER, Fate::Taken);
+    let wire = world.relay.queue.pop().unwrap();
+    world.deliver(&wire, true);
+    let own = world.station.start(&mut world.disk, &mut [0; LIMIT], now).unwrap().run;
+    let anchors_end = world.disk.platter.spools[ANCHOR].end();
+    world.station.finish(&mut world.disk, own, Outcome::Exited { code: 0 }, "", now);
+    assert_eq!(world.disk.platter.spools[ANCHOR].end(), anchors_end);
+    assert!(!world.station.is_idle() && !world.station.is_cancelled(world.running.as_ref().unwrap()));
+}
+
+#[test]
+fn only_a_member_who_is_revoked_and_owed_nothing_gives_up_its_place() {
+    let is_served = |world: &mut World, operator| {
+        world.apply(Ping(operator));
+        (0..8).for_each(|_| world.play(&[Wait(250), Round]));
+        world.link(operator).unwrap().is_bound()
+    };
+    let mut world = serving(Clock::Right);
+    world.play(&[Ask(MEMBER, Errand::Endless, None), Round, Start, Action::Trust(Some(2))]);
+    assert!(!is_served(&mut world, 2));
+    world.apply(Action::Finish);
+    assert!(is_served(&mut world, 2));
+    world.play(&[STEP, Round, Start]);
+    assert!(world.asked[1].has_started);
 }

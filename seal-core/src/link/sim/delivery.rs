@@ -1,11 +1,11 @@
 //! What draws a report or a resend, and what does not.
 
 use super::ANCHOR;
-use super::scenarios::{ENDLESS, serving};
+use super::scenarios::{ENDLESS, STEP, serving};
 use super::storage::Ailment;
 use super::world::Action::{self, Ail, ControlPosts, Deliver, Output, Ping, Round, Start, StationPosts, Wait};
 use super::world::{Clock, Damage, Fate, World};
-use crate::link::Outbox;
+use crate::link::{Outbox, Receipt};
 
 const STATION_POSTS: Action = StationPosts(Fate::Taken);
 const CONTROL_POSTS: Action = ControlPosts(ANCHOR, Fate::Taken);
@@ -66,6 +66,26 @@ fn a_report_of_the_same_length_of_another_history_ends_the_epoch() {
     let report = world.relay.queue.pop().unwrap();
     world.deliver(&report, true);
     assert_eq!(world.disk.platter.spools[ANCHOR], other);
+    assert_eq!(world.next_receipt(), Receipt::StateLost);
+}
+
+#[test]
+fn a_station_that_has_forgotten_a_request_ends_the_epoch() {
+    let mut world = serving(Clock::Right);
+    let before = world.disk.platter.saved.clone();
+    world.apply(STEP);
+    world.settle(&[ANCHOR]);
+    world.disk.platter.saved = before;
+    world.play(&[Action::Crash(Damage::Killed), Ping(ANCHOR), CONTROL_POSTS, Deliver(0)]);
+    assert_eq!(world.next_receipt(), Receipt::StateLost);
+}
+
+#[test]
+fn a_stations_numbers_rise_across_a_restart_so_that_its_old_messages_are_not_news() {
+    let mut world = running();
+    let newest = world.relay.seen.iter().filter(|wire| wire.to == ANCHOR).map(|wire| wire.seq).max().unwrap();
+    world.play(&[Action::Crash(Damage::Killed), STATION_POSTS]);
+    assert!(world.relay.queue[0].seq > newest);
 }
 
 #[test]
@@ -73,5 +93,21 @@ fn a_station_that_has_lost_its_outbox_and_cannot_save_still_says_so() {
     let mut world = running();
     world.play(&[Ail(Ailment::SavesFail), Action::Crash(Damage::OutboxesLost), STATION_POSTS, Action::Drop(0)]);
     world.play(&[Ping(ANCHOR), CONTROL_POSTS, Deliver(0), Wait(100)]);
-    assert!(world.station.has_unsent(&mut world.disk));
+    assert!(world.station.has_unsent(&mut world.disk) && world.station.fault().is_some());
+    assert!(world.station.deadline(&mut world.disk, super::host::LIMIT).is_some());
+}
+
+#[test]
+fn a_message_carries_as_many_whole_records_as_fit_and_always_one() {
+    // An output record takes 41 bytes more than its output, and a message holds 128.
+    for (outputs, messages) in [(&[23, 23][..], 1), (&[23, 24], 2), (&[2, 2, 1, 1], 2), (&[1; 7], 3)] {
+        let mut world = running();
+        outputs.iter().for_each(|&length| world.apply(Output(length)));
+        assert_eq!((0..9).filter(|_| world.station_posts_data()).count(), messages, "{outputs:?}");
+    }
+    let (mut world, limit) = (running(), 10);
+    world.play(&[Output(1), Output(1)]);
+    let now = world.station_now();
+    let mut posts_data = || world.station.transmit(&mut world.disk, limit, now).map(|(_, message)| message.is_data());
+    assert_eq!([posts_data(), posts_data(), posts_data()], [Some(true), Some(true), None]);
 }

@@ -9,12 +9,13 @@
 //! | `promises` | what is asserted |
 //! | `calm` | the honest ending of every schedule, in which everything must be delivered |
 //! | `random`, `search` | the two sources of schedules |
-//! | `scenarios`, `calls`, `delivery`, `refusals` | single cases, each with a test of its own |
+//! | `scenarios`, `calls`, `delivery`, `inbox`, `refusals` | single cases, each with a test of its own |
 
 mod calls;
 mod calm;
 mod delivery;
 mod host;
+mod inbox;
 mod operator;
 mod promises;
 mod random;
