@@ -8,14 +8,16 @@ use super::operator::Link;
 use super::promises::id;
 use super::relay::Wire;
 use super::scenarios::{ENDLESS, MEMBER, STEP, serving};
-use super::storage::{Died, Home};
+use super::storage::{Died, Disk, Home};
 use super::world::Action::{self, Ask, ControlPosts, Crash, Output, Ping, Round, Start, StationPosts, Wait};
 use super::world::{Clock, Damage, Errand, Fate, Setup, World};
 use super::{ANCHOR, PLACE, STATION, public};
-use crate::codec::Raw;
+use crate::PublicIdentity;
+use crate::codec::{Encode, Raw};
+use crate::link::message::Body;
 use crate::link::outbox::push;
 use crate::link::{Activity, Code, CodeError, MemoryOutbox, Opened, Order, Outcome, Outgoing, Receipt, Rejection};
-use crate::link::{Now, Outbox, Request, SubmitError, Vars};
+use crate::link::{Fault, Machine, Now, Outbox, Request, SubmitError, Vars};
 
 impl World {
     /// What the anchor makes of the station's next message.
@@ -289,4 +291,37 @@ fn only_a_member_who_is_revoked_and_owed_nothing_gives_up_its_place() {
     assert!(is_served(&mut world, 2));
     world.play(&[STEP, Round, Start]);
     assert!(world.asked[1].has_started);
+}
+
+#[test]
+fn a_question_about_the_time_is_fresh_at_each_start_though_the_generator_is_stuck() {
+    struct Stuck<'d>(&'d mut Disk, u8);
+    impl Machine for Stuck<'_> {
+        fn save(&mut self, state: &dyn Encode) -> Result<(), Fault> {
+            self.0.save(state)
+        }
+        fn outbox(&mut self, operator: &PublicIdentity) -> &mut dyn Outbox {
+            self.0.outbox(operator)
+        }
+        fn trusts(&self, operator: &PublicIdentity) -> bool {
+            self.0.trusts(operator)
+        }
+        fn random(&mut self) -> [u8; 16] {
+            [self.1; 16]
+        }
+    }
+    for stuck_at in [0, 0xff] {
+        let mut world = serving(Clock::Absent);
+        world.play(&[STEP, Round]);
+        let nonces = [(); 2].map(|()| {
+            world.apply(Crash(Damage::Killed));
+            let now = world.station_now();
+            assert!(world.station.start(&mut Stuck(&mut world.disk, stuck_at), &mut [0; LIMIT], now).is_none());
+            match world.station.transmit(&mut world.disk, LIMIT, now).unwrap().1.body {
+                Body::Flow { progress, .. } => progress.nonce,
+                _ => panic!("it does not ask"),
+            }
+        });
+        assert_ne!(nonces[0], nonces[1]);
+    }
 }

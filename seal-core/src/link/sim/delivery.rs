@@ -1,11 +1,11 @@
 //! What draws a report or a resend, and what does not.
 
 use super::ANCHOR;
-use super::scenarios::{ENDLESS, STEP, serving};
+use super::scenarios::{ENDLESS, MEMBER, STEP, serving};
 use super::storage::Ailment;
 use super::world::Action::{self, Ail, ControlPosts, Deliver, Output, Ping, Round, Start, StationPosts, Wait};
-use super::world::{Clock, Damage, Fate, World};
-use crate::link::{Outbox, Receipt};
+use super::world::{Clock, Damage, Fate, Setup, World};
+use crate::link::{Opened, Outbox, Outcome, Receipt};
 
 const STATION_POSTS: Action = StationPosts(Fate::Taken);
 const CONTROL_POSTS: Action = ControlPosts(ANCHOR, Fate::Taken);
@@ -110,4 +110,35 @@ fn a_message_carries_as_many_whole_records_as_fit_and_always_one() {
     let now = world.station_now();
     let mut posts_data = || world.station.transmit(&mut world.disk, limit, now).map(|(_, message)| message.is_data());
     assert_eq!([posts_data(), posts_data(), posts_data()], [Some(true), Some(true), None]);
+}
+
+#[test]
+fn output_that_is_cut_counts_in_the_length_of_its_log() {
+    let mut world = running();
+    let mut run = world.running.take().unwrap();
+    run.cut(5);
+    world.asked[0].length = 5;
+    world.end(run, Outcome::TimedOut);
+    world.settle(&[ANCHOR]);
+    assert_eq!(world.homes[ANCHOR].files.log(0).ended, Some((Outcome::TimedOut, Some(5))));
+}
+
+#[test]
+fn the_enrolment_secret_goes_to_the_anchor_alone() {
+    let mut world = World::new(Setup { enrols: true, ..Setup::default() });
+    world.play(&[ControlPosts(MEMBER, Fate::Taken), Deliver(0)]);
+    (0..8).for_each(|_| world.play(&[Wait(1000), STATION_POSTS]));
+    let enrolments =
+        world.relay.seen.iter().filter(|wire| matches!(wire.open(&mut [0; 1024]), Ok(Opened::Enrolment(_))));
+    let receivers: std::collections::BTreeSet<_> = enrolments.map(|wire| wire.to).collect();
+    assert_eq!(receivers, [ANCHOR].into());
+}
+
+#[test]
+fn a_station_that_is_leaving_waits_to_post_a_report_but_not_for_a_revoked_member() {
+    let mut world = serving(Clock::Right);
+    world.play(&[Ping(MEMBER), ControlPosts(MEMBER, Fate::Taken), Deliver(0)]);
+    assert!(world.station.has_unsent(&mut world.disk));
+    world.apply(Action::Trust(None));
+    assert!(!world.station.has_unsent(&mut world.disk));
 }

@@ -119,6 +119,7 @@ fn a_request_whose_room_has_gone_holds_up_nobody_else() {
     world.apply(STEP);
     world.settle(&[ANCHOR]);
     assert_eq!(world.outcome(1), Some(Outcome::Exited { code: 1 }));
+    assert!(!world.asked[0].has_started);
 }
 
 #[test]
