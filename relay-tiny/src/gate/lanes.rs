@@ -185,10 +185,10 @@ fn measure(reply: &[u8]) -> io::Result<Option<(usize, usize)>> {
 }
 
 impl<U> Exchanges<U> {
-    /// Waits for a request, and goes on for as long as more are waiting.
+    /// Waits for a request, and adds those that are waiting. A stream of refusals cannot keep a batch open.
     pub fn batch(&self) -> impl Iterator<Item = io::Result<Exchange<U>>> {
         let waiting = iter::from_fn(|| self.server.try_recv().transpose());
-        iter::once(self.server.recv()).chain(waiting).map(|request| self.pair(request?))
+        iter::once(self.server.recv()).chain(waiting).take(LANES).map(|request| self.pair(request?))
     }
 
     fn pair(&self, request: tiny_http::Request) -> io::Result<Exchange<U>> {
