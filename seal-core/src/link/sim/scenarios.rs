@@ -260,11 +260,13 @@ fn a_request_is_in_doubt_once_the_station_has_lost_it_and_never_while_it_is_held
     let doubts = |world: &World| [0, 1].map(|request| world.homes[ANCHOR].files.log(request).in_doubt);
     world.play(&[ENDLESS, STEP, Round, Round, Wait(1000), Round, Round]);
     assert_eq!(doubts(&world), [false; 2]);
-    // Control forgets both, and waits again only for the second, which is behind one that it does not know.
+    // Control forgets the first, so that its next request waits behind one that it does not know.
     world.apply(Action::ControlLosesState(ANCHOR));
     world.asked[0].is_stored = false;
     world.count_posts(3000, 250, |world| world.round(&[ANCHOR]));
-    assert_eq!(doubts(&world), [false; 2]);
+    world.apply(STEP);
+    world.count_posts(3000, 250, |world| world.round(&[ANCHOR]));
+    assert!(world.asked.len() == 3 && !world.homes[ANCHOR].files.log(2).in_doubt);
 
     let mut world = serving(Clock::Right);
     world.play(&[STEP, STEP, Round, Crash(Damage::AllLost)]);
