@@ -114,14 +114,14 @@ impl Shelf {
 }
 
 /// The estate's steps, oldest first.
-pub struct Index(String);
+pub struct Index(Vec<u8>);
 
 impl Index {
     pub fn load(estate: &Estate) -> Result<Self> {
         let path = index_path(estate);
         match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self(String::new())),
-            read => Ok(Self(String::from_utf8_lossy(&read.cannot("read", &path)?).into_owned())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self(Vec::new())),
+            read => read.map(Self).cannot("read", &path),
         }
     }
 
@@ -132,7 +132,8 @@ impl Index {
         station: Option<&'a Name>,
         prefix: &'a str,
     ) -> impl DoubleEndedIterator<Item = (Shelf, RunId)> + 'a {
-        let lines = self.0.lines().filter(move |line| line.starts_with(prefix)).filter_map(|line| line.split_once(' '));
+        let lines = self.0.split(|&byte| byte == b'\n').filter(move |line| line.starts_with(prefix.as_bytes()));
+        let lines = lines.filter_map(|line| str::from_utf8(line).ok()?.trim_end().split_once(' '));
         let lines = lines.filter(move |(_, name)| station.is_none_or(|station| station.as_str() == *name));
         let runs = lines.filter_map(|(id, name)| Some((Shelf::new(estate, &name.parse().ok()?), RunId::parse(id)?)));
         runs.filter(|(shelf, id)| shelf.path(*id, "json").exists())

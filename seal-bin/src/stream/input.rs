@@ -35,6 +35,11 @@ impl Input {
         &self.name
     }
 
+    /// The size of a regular file that states one.
+    pub(super) fn length(&self) -> Option<u64> {
+        self.file.metadata().ok().filter(|file| file.is_file() && file.len() > 0).map(|file| file.len())
+    }
+
     pub fn is_terminal(&self) -> bool {
         io::IsTerminal::is_terminal(&self.file)
     }

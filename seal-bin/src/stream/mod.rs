@@ -73,8 +73,13 @@ pub fn open(me: &Identity, from: &PublicIdentity, label: &str, mut input: Input,
         OpenError::Io(error) => Failure::io("read", &name, &error),
         OpenError::Refused(refusal) => refused(refusal, me, from),
     };
-    let mut buffer = vec![0; MAX_SPAN + OVERHEAD];
-    let (mut opener, first) = Opener::new(me, from, label, &mut input, &mut buffer).map_err(failed)?;
+    // A release's allocator clears what it hands out, which would take as long as opening a short file does.
+    let short = input.length().filter(|&length| length < MAX_SPAN as u64);
+    let mut buffer = vec![0; short.map_or(MAX_SPAN, |length| length as usize) + OVERHEAD];
+    let (mut opener, first) = Opener::new(me, from, label, &mut input, &mut buffer).map_err(|error| match error {
+        OpenError::Refused(Refusal::TooLarge) if short.is_some() => failed(Refusal::Cut.into()),
+        error => failed(error),
+    })?;
     output.put(&first)?;
     if opener.is_at_end() {
         return Ok(());
