@@ -340,7 +340,7 @@ fn secrets_are_masked_before_anything_is_spooled() {
     let mut station = world.enrol("web-01");
     station.write("redact.patterns", "# card numbers\r\nCARD-[0-9]+\r\n");
     station.write("steps.env", "PIN=9876\nSHORT=pla\n");
-    station.step("leak", "echo $PIN.; cat station.key station.env station.token; printf 'pass'; sleep 0.3; printf 'word=hun'; sleep 0.3; echo ter2 CARD-4111 plain");
+    station.step("leak", "echo $PIN.; cut -d\\\" -f4 station.key; cat station.key station.env station.token; printf 'pass'; sleep 0.3; printf 'word=hun'; sleep 0.3; echo ter2 CARD-4111 plain");
     station.start(&[]);
     let log = world.ok(&["run", "leak"]);
     assert!(log.ends_with("password=***REDACTED*** ***REDACTED*** plain\n"), "{log}");
