@@ -44,22 +44,10 @@ fn nothing_and_two_gibibytes_pass_unchanged_in_under_eight_mebibytes() {
 #[test]
 fn lengths_around_the_ends_of_spans_pass_unchanged() {
     let place = Place::new();
-    for length in [1, 64 << 10, 576 << 10, 1088 << 10].into_iter().flat_map(|end| [end - 1, end, end + 1]) {
+    for length in [1, 64 << 10, 576 << 10, 1088 << 10, 1600 << 10].into_iter().flat_map(|end| [end - 1, end, end + 1]) {
         let data = noise(length);
         assert!(place.ok(OPEN, &place.ok(SEAL, &data)) == data, "{length} bytes");
     }
-}
-
-#[test]
-fn a_short_file_opens_whole_and_is_called_cut_wherever_it_ends_early() {
-    let (place, data) = (Place::new(), noise(50_000));
-    let (sealed, open) = (place.ok(SEAL, &data), format!("{OPEN} --in file"));
-    for length in [10, 200, 25_000, sealed.len() - 1] {
-        fs::write(place.file("file"), &sealed[..length]).unwrap();
-        place.run(&open, b"").refused(1, "cut short");
-    }
-    fs::write(place.file("file"), sealed).unwrap();
-    assert!(place.ok(&open, b"") == data);
 }
 
 #[test]
@@ -108,6 +96,20 @@ fn a_bad_span_ends_open_at_once_though_its_input_stays_open() {
     let _ = input.write_all(&sealed[..600 << 10]);
     finish(open).refused(1, "altered; the 65536 bytes that went out before that are verified");
     assert!(fs::read(place.file("out")).unwrap() == data[..64 << 10]);
+}
+
+#[test]
+fn a_file_with_a_bad_or_cut_span_gives_exactly_the_spans_before_it() {
+    let (place, data) = (Place::new(), noise(3 * MIB));
+    let sealed = place.ok(SEAL, &data);
+    for good in (64 << 10..data.len()).step_by(512 << 10) {
+        let (mut altered, at) = (sealed.clone(), good + 5000);
+        altered[at] ^= 1;
+        for (stream, why) in [(&altered[..], "altered"), (&sealed[..at], "cut short")] {
+            let ended = place.run(OPEN, stream);
+            assert!(ended.code == 1 && ended.errors.contains(why) && ended.output == data[..good], "{}", ended.errors);
+        }
+    }
 }
 
 #[test]

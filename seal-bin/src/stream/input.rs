@@ -35,11 +35,6 @@ impl Input {
         &self.name
     }
 
-    /// The size of a regular file that states one.
-    pub(super) fn length(&self) -> Option<u64> {
-        self.file.metadata().ok().filter(|file| file.is_file() && file.len() > 0).map(|file| file.len())
-    }
-
     pub fn is_terminal(&self) -> bool {
         io::IsTerminal::is_terminal(&self.file)
     }
@@ -65,6 +60,15 @@ impl Input {
             deadline.get_or_insert_with(|| Instant::now() + linger);
         }
         Ok((length, false))
+    }
+
+    pub(super) fn is_file(&self) -> bool {
+        !self.may_block
+    }
+
+    /// Whether a read would not have to wait.
+    pub(super) fn is_ready(&self) -> bool {
+        self.wait(Some(Instant::now())).unwrap_or(false)
     }
 
     /// One read; `None` if `deadline` passes first.

@@ -11,8 +11,10 @@ use std::time::Duration;
 use embedded_io_adapters::std::FromStd;
 pub use input::Input;
 pub(crate) use input::widen_pipe;
+use memmap2::MmapMut;
 pub use output::Output;
-use seal_core::envelope::{Context, MAX_SPAN, OVERHEAD, OpenError, Opener, Refusal, SealError, Sealer, Seed, Slot};
+use seal_core::envelope::{Context, MAX_SPAN, OVERHEAD, SealError, Sealer, Seed, Slot};
+use seal_core::envelope::{Data, OpenError, Opener, Refusal, SealedSpan};
 use seal_core::{Identity, PublicIdentity};
 use turns::Turns;
 
@@ -50,18 +52,21 @@ pub fn seal(
     }
 
     let (slots, output) = sealer.parallel().map_err(failed)?;
-    let stopper = input.stopper()?;
-    Turns::run((input, slots, false), output.inner_mut(), (SPAN + OVERHEAD, Slot::DATA_AT), stopper, |turns, buffer| {
-        let read = turns.read(|(input, slots, ended)| {
-            if *ended {
-                return Ok(None);
-            }
-            let length;
-            (length, *ended) = input.gather(&mut Slot::data_area(buffer)[..SPAN], LINGER)?;
-            Ok(slots.take(*ended).map(|slot| (slot, length)))
-        });
-        let (turn, read) = read?;
-        turns.write(turn, read.and_then(|(slot, length)| slot.seal(buffer, length).map_err(Failure::new)))
+    Turns::run(input, (slots, false), output.inner_mut(), (SPAN + OVERHEAD, Slot::DATA_AT), |turns, buffers| {
+        turns.take(
+            buffers,
+            Input::is_ready,
+            |input, (slots, ended), buffer| {
+                if *ended {
+                    return Ok(None);
+                }
+                let length;
+                (length, *ended) = input.gather(&mut Slot::data_area(buffer)[..SPAN], LINGER)?;
+                Ok(slots.take(*ended).map(|slot| (slot, buffer, length)))
+            },
+            |(slot, buffer, length)| slot.seal(buffer, length).map_err(Failure::new),
+            |both| Slot::seal_both(both).map(|frame| frame.map_err(Failure::new)),
+        )
     })
 }
 
@@ -73,25 +78,31 @@ pub fn open(me: &Identity, from: &PublicIdentity, label: &str, mut input: Input,
         OpenError::Io(error) => Failure::io("read", &name, &error),
         OpenError::Refused(refusal) => refused(refusal, me, from),
     };
-    // A release's allocator clears what it hands out, which would take as long as opening a short file does.
-    let short = input.length().filter(|&length| length < MAX_SPAN as u64);
-    let mut buffer = vec![0; short.map_or(MAX_SPAN, |length| length as usize) + OVERHEAD];
-    let (mut opener, first) = Opener::new(me, from, label, &mut input, &mut buffer).map_err(|error| match error {
-        OpenError::Refused(Refusal::TooLarge) if short.is_some() => failed(Refusal::Cut.into()),
-        error => failed(error),
-    })?;
+    let mut buffer = pages(MAX_SPAN + OVERHEAD)?;
+    let (mut opener, first) = Opener::new(me, from, label, &mut input, &mut buffer).map_err(failed)?;
     output.put(&first)?;
     if opener.is_at_end() {
         return Ok(());
     }
     drop(buffer);
 
-    let stopper = input.stopper()?;
-    Turns::run((input, opener.parallel()), output, (MAX_SPAN + OVERHEAD, 0), stopper, |turns, buffer| {
-        let (turn, read) = turns.read(|(input, spans)| spans.read(input, buffer).map_err(failed))?;
-        let opened = read.and_then(|span| span.open().map_err(|refusal| failed(refusal.into())));
-        turns.write(turn, opened.map(|data| data.into_inner()))
+    Turns::run(input, opener.parallel(), output, (MAX_SPAN + OVERHEAD, 0), |turns, buffers| {
+        let released = |opened: Result<_, Refusal>| opened.map(Data::into_inner).map_err(|why| failed(why.into()));
+        turns.take(
+            buffers,
+            // A pipe may go quiet inside the second span, which must not hold back the first.
+            Input::is_file,
+            |input, spans, buffer| spans.read(input, buffer).map_err(failed),
+            |span| released(span.open()),
+            |both| SealedSpan::open_both(both).map(released),
+        )
     })
+}
+
+/// A buffer that starts on a page, and costs time and memory only as it is used. A release's allocator clears it all.
+fn pages(length: usize) -> Result<MmapMut> {
+    MmapMut::map_anon(length)
+        .map_err(|error| Failure::new(format_args!("cannot get memory: {error}")).next("raise this process's limit"))
 }
 
 fn refused(refusal: Refusal, me: &Identity, from: &PublicIdentity) -> Failure {

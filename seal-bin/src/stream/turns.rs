@@ -6,74 +6,98 @@ use std::io::PipeWriter;
 use std::sync::{Condvar, Mutex};
 use std::thread;
 
-use super::Output;
+use memmap2::MmapMut;
+
+use super::{Input, Output, pages};
 use crate::{Failure, Result};
 
-/// Each worker holds a span, so this bounds memory.
+/// Each worker holds two spans, so this bounds memory.
 const MAX_WORKERS: usize = 4;
 /// Data is read to the start of a page: on some processors the kernel copies four times slower to just past one.
 const PAGE: usize = 4096;
 
-pub(super) struct Turns<'o, R> {
-    reading: Mutex<(R, u64)>,
+pub(super) struct Turns<'o, S> {
+    reading: Mutex<Reading<S>>,
     writing: Mutex<Writing<'o>>,
     written: Condvar,
 }
 
-/// A place in the order of writing.
-pub(super) struct Turn(u64);
+struct Reading<S> {
+    input: Input,
+    /// Where the stream stands.
+    state: S,
+    turns_taken: u64,
+}
 
 struct Writing<'o> {
     output: &'o mut Output,
-    next: u64,
+    turn: u64,
     failure: Option<Failure>,
     stopper: Option<PipeWriter>,
 }
 
-impl<'o, R: Send> Turns<'o, R> {
-    /// Calls `step` over and over on each worker until it returns `None`. Returns the failure that
-    /// comes first in the stream, and drops `stopper` as soon as there is one. Each worker has a
-    /// buffer of `buffer_size` bytes, in which `step` reads data to the offset `data_at`.
+impl<'o, S: Send> Turns<'o, S> {
+    /// Calls `step` over and over on each worker until it returns `None`, and returns the failure that comes first in
+    /// the stream. Each worker has two buffers of `buffer_size` bytes, in which data is read to the offset `data_at`.
     pub fn run(
-        reader: R,
+        mut input: Input,
+        state: S,
         output: &'o mut Output,
         (buffer_size, data_at): (usize, usize),
-        stopper: PipeWriter,
-        step: impl Fn(&Self, &mut [u8]) -> Option<()> + Sync,
+        step: impl Fn(&Self, [&mut [u8]; 2]) -> Option<()> + Sync,
     ) -> Result<()> {
         super::input::widen_pipe(&output.file);
-        let writing = Mutex::new(Writing { output, next: 0, failure: None, stopper: Some(stopper) });
-        let turns = Self { reading: Mutex::new((reader, 0)), writing, written: Condvar::new() };
-        let work = || {
-            let mut memory = vec![0; buffer_size + PAGE];
-            let start = memory[data_at..].as_ptr().align_offset(PAGE).min(PAGE);
-            while step(&turns, &mut memory[start..][..buffer_size]).is_some() {}
+        let turns = Self {
+            writing: Mutex::new(Writing { output, turn: 0, failure: None, stopper: Some(input.stopper()?) }),
+            reading: Mutex::new(Reading { input, state, turns_taken: 0 }),
+            written: Condvar::new(),
         };
+        let buffers = || -> Result<_> { Ok([pages(PAGE + buffer_size)?, pages(PAGE + buffer_size)?]) };
+        let work = |mut buffers: [MmapMut; 2]| {
+            while step(&turns, buffers.each_mut().map(|pages| &mut pages[PAGE - data_at..][..buffer_size])).is_some() {}
+        };
+        let own = buffers()?;
         thread::scope(|scope| {
             for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS) {
-                // A thread that cannot be had only costs speed.
-                let _ = thread::Builder::new().spawn_scoped(scope, work);
+                // A worker that cannot be had only costs speed.
+                let _ = buffers().map(|buffers| thread::Builder::new().spawn_scoped(scope, || work(buffers)));
             }
-            work();
+            work(own);
         });
         turns.writing.into_inner().unwrap().failure.map_or(Ok(()), Err)
     }
 
-    /// Reads while no other worker does. `None` at the end of the stream.
-    pub fn read<T>(&self, read: impl FnOnce(&mut R) -> Result<Option<T>>) -> Option<(Turn, Result<T>)> {
-        let (reader, taken) = &mut *self.reading.lock().unwrap();
-        let result = read(reader).transpose()?;
-        *taken += 1;
-        Some((Turn(*taken - 1), result))
+    /// Takes a turn: reads a span, and a second if the input `has_more`, and writes what `one` or `both` makes of
+    /// them. `None` once the stream has ended or failed.
+    pub fn take<'b, T>(
+        &self,
+        [buffer, other_buffer]: [&'b mut [u8]; 2],
+        has_more: fn(&Input) -> bool,
+        read: impl Fn(&mut Input, &mut S, &'b mut [u8]) -> Result<Option<T>>,
+        one: impl Fn(T) -> Result<&'b [u8]>,
+        both: impl Fn([T; 2]) -> [Result<&'b [u8]>; 2],
+    ) -> Option<()> {
+        let (turn, first, second) = {
+            let Reading { input, state, turns_taken } = &mut *self.reading.lock().unwrap();
+            let first = read(input, state, buffer).transpose()?;
+            let second = if first.is_ok() && has_more(input) { read(input, state, other_buffer) } else { Ok(None) };
+            *turns_taken += 1;
+            (*turns_taken - 1, first, second.transpose())
+        };
+        let results = match (first, second) {
+            (Ok(first), Some(Ok(second))) => both([first, second]),
+            (first, second) => [first.and_then(&one), second.map_or(Ok(&[]), |second| second.and_then(&one))],
+        };
+        self.write(turn, results)
     }
 
-    /// Waits for `turn`, then writes or fails. `None` once the stream has failed.
-    pub fn write(&self, turn: Turn, bytes: Result<&[u8]>) -> Option<()> {
-        let waiting = |writing: &mut Writing<'_>| writing.next != turn.0 && writing.failure.is_none();
+    /// Waits for `turn`, then writes as far as the first failure. `None` once the stream has failed.
+    fn write(&self, turn: u64, results: [Result<&[u8]>; 2]) -> Option<()> {
+        let waiting = |writing: &mut Writing<'_>| writing.turn != turn && writing.failure.is_none();
         let mut writing = self.written.wait_while(self.writing.lock().unwrap(), waiting).unwrap();
         if writing.failure.is_none() {
-            writing.failure = bytes.and_then(|bytes| writing.output.put(bytes)).err();
-            writing.next += 1;
+            writing.failure = results.into_iter().try_for_each(|bytes| writing.output.put(bytes?)).err();
+            writing.turn += 1;
         }
         let failed = writing.failure.is_some();
         if failed {

@@ -24,6 +24,7 @@ mod error;
 mod frame;
 mod header;
 mod open;
+mod pair;
 mod seal;
 
 pub use context::{Context, Epoch, Kind, Route};

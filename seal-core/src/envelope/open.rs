@@ -5,6 +5,7 @@ use seal_cipher::Cipher;
 
 use super::frame::{Flags, Frame, HEAD, SIGNATURE, TAG};
 use super::header::{Keys, fill};
+use super::pair::{digest_both, zip};
 use super::{Context, Field, MAX_LABEL, MAX_PREAMBLE, MAX_SPAN, OpenError, Refusal};
 use crate::codec::{Decode, Raw, Reader, digest};
 use crate::identity::verify;
@@ -164,6 +165,17 @@ impl<'b> SealedSpan<'_, 'b> {
         let (data, signature) = self.span.decrypt(&self.checker.keys.cipher, self.buffer).ok_or(Refusal::Altered)?;
         self.checker.check(&self.span, data, signature).map(|()| Verified(data))
     }
+
+    /// Opens two spans as [`open`](Self::open) does, in less time.
+    pub fn open_both(spans: [Self; 2]) -> [Result<Data<'b>, Refusal>; 2] {
+        let spans =
+            spans.map(|Self { checker, span, buffer }| (span.decrypt(&checker.keys.cipher, buffer), checker, span));
+        let hashes = digest_both(spans.each_ref().map(|(decrypted, ..)| decrypted.map_or(&[][..], |(data, _)| data)));
+        zip(spans, hashes).map(|((decrypted, checker, span), hash)| {
+            let (data, signature) = decrypted.ok_or(Refusal::Altered)?;
+            checker.check_hashed(&span, data, &hash, signature).map(|()| Verified(data))
+        })
+    }
 }
 
 /// Describes a buffer that holds the bodies of a span's frames, end to end, all decrypted but the signed one.
@@ -242,10 +254,20 @@ impl Checker {
     }
 
     fn check(&self, span: &Span, data: &[u8], signature: &[u8; SIGNATURE]) -> Result<(), Refusal> {
+        self.check_hashed(span, data, &digest(&Raw(data)), signature)
+    }
+
+    fn check_hashed(
+        &self,
+        span: &Span,
+        data: &[u8],
+        hash: &[u8; 32],
+        signature: &[u8; SIGNATURE],
+    ) -> Result<(), Refusal> {
         if data.len() > MAX_SPAN {
             return Err(Refusal::Altered);
         }
-        let statement = span.frame.statement(&self.keys.binding, span.first, &digest(&Raw(data)));
+        let statement = span.frame.statement(&self.keys.binding, span.first, hash);
         if !verify(&self.sender, &statement, signature) {
             return Err(Refusal::BadSignature);
         }

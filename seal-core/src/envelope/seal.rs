@@ -6,6 +6,7 @@ use embedded_io::Write;
 
 use super::frame::{Flags, Frame, HEAD, SIGNATURE, TAG};
 use super::header::{Keys, SHORTEST};
+use super::pair::{digest_both, zip};
 use super::{Context, MAX_LABEL, MAX_SPAN, MIN_BUFFER, OVERHEAD, SealError, Seed};
 use crate::codec::{Encode, Hash, Raw, Sink, copy, digest, encode_into};
 use crate::{Identity, PublicIdentity};
@@ -137,11 +138,21 @@ impl Slot<'_> {
     /// Seals the first `length` bytes of the data area in place, and returns the frame. Only the
     /// last span may be empty.
     pub fn seal(self, buffer: &mut [u8], length: usize) -> Result<&[u8], SealError<Infallible>> {
-        let allowed = length <= MAX_SPAN && (length > 0 || self.last);
-        let data = body(buffer).get(..length).filter(|_| allowed).ok_or(SealError::BufferTooSmall)?;
-        let span = Some((self.index, digest(&Raw(data))));
+        let hash = digest(&Raw(data(buffer, length)));
+        self.seal_hashed(buffer, length, hash)
+    }
+
+    /// Seals two spans as [`seal`](Self::seal) does, in less time.
+    pub fn seal_both(mut spans: [(Self, &mut [u8], usize); 2]) -> [Result<&[u8], SealError<Infallible>>; 2] {
+        let hashes = digest_both(spans.each_mut().map(|(_, buffer, length)| data(buffer, *length)));
+        zip(spans, hashes).map(|((slot, buffer, length), hash)| slot.seal_hashed(buffer, length, hash))
+    }
+
+    fn seal_hashed(self, buffer: &mut [u8], length: usize, hash: [u8; 32]) -> Result<&[u8], SealError<Infallible>> {
         let flags = if self.last { Flags::Last } else { Flags::Signed };
-        self.author.seal(self.index, flags, span, buffer, length).ok_or(SealError::BufferTooSmall)
+        let allowed = length <= MAX_SPAN && (length > 0 || self.last);
+        let frame = allowed.then(|| self.author.seal(self.index, flags, Some((self.index, hash)), buffer, length));
+        frame.flatten().ok_or(SealError::BufferTooSmall)
     }
 }
 
@@ -172,6 +183,11 @@ impl Author<'_> {
 fn body(buffer: &mut [u8]) -> &mut [u8] {
     let end = buffer.len().saturating_sub(SIGNATURE + TAG);
     buffer.get_mut(HEAD..end).unwrap_or_default()
+}
+
+/// The first `length` bytes of the body, or nothing if a frame of that many does not fit.
+fn data(buffer: &mut [u8], length: usize) -> &[u8] {
+    body(buffer).get(..length).unwrap_or_default()
 }
 
 /// The sealed size of `data` bytes in one span for one recipient, through a buffer of `buffer` bytes.

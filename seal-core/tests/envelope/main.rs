@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use chacha20::ChaCha8Rng;
 use embedded_io::{ErrorType, Read};
 use rand_core::SeedableRng;
-use seal_core::envelope::{Context, MIN_BUFFER, OpenError, Opener, Refusal, Sealer, Seed};
+use seal_core::envelope::{Context, MIN_BUFFER, OpenError, Opener, Refusal, SealedSpan, Sealer, Seed};
 use seal_core::{Identity, PublicIdentity};
 
 const NO_LABEL: Context<'_> = Context::Stream { label: "" };
@@ -63,6 +63,15 @@ fn open_with(
     };
     let ending = read().map_err(|OpenError::<Infallible>::Refused(refusal)| refusal);
     (released, ending)
+}
+
+/// Opens the second and third spans at once.
+fn open_two(me: &Identity, from: &PublicIdentity, mut stream: &[u8]) -> [Result<Vec<u8>, Refusal>; 2] {
+    let [mut a, mut b] = [[0; 1024]; 2];
+    let (mut opener, _) = Opener::new(me, from, "", &mut stream, &mut a).unwrap();
+    let mut spans = opener.parallel();
+    let both = [&mut a, &mut b].map(|buffer| spans.read(&mut stream, buffer).unwrap().unwrap());
+    SealedSpan::open_both(both).map(|opened| opened.map(|data| data.to_vec()))
 }
 
 /// The frames of a stream for one recipient.

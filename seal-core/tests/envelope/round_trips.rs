@@ -4,7 +4,7 @@ use rand_core::Rng;
 use seal_core::envelope::{Context, MAX_SPAN, MIN_BUFFER, OVERHEAD, Opener, Sealer, Seed, Slot, sealed_len};
 use seal_core::{Identity, PublicIdentity};
 
-use crate::{NO_LABEL, Trickle, frames, open, open_with, people, rng, seal};
+use crate::{NO_LABEL, Trickle, frames, open, open_two, open_with, people, rng, seal};
 
 fn noise(length: usize) -> Vec<u8> {
     let mut data = vec![0; length];
@@ -93,6 +93,25 @@ fn spans_sealed_and_opened_out_of_order_make_the_same_stream() {
     let [second, third] = [&mut b, &mut c].map(|buffer| spans.read(&mut source, buffer).unwrap().unwrap());
     assert_eq!([*third.open().unwrap(), *second.open().unwrap()], [b"end", b"two"]);
     assert!(opener.is_at_end());
+}
+
+#[test]
+fn spans_sealed_and_opened_two_at_once_make_the_same_stream_whatever_their_lengths() {
+    let ([alice, bob, _], data) = (people(), noise(700));
+    for (length, other) in [1, 63, 64, 65, 300].into_iter().flat_map(|a| [0, 1, 128, 256, 400].map(|b| (a, b))) {
+        let (spans, seed) = ([b"one", &data[..length], &data[length..][..other]], Seed::new(&mut rng(0)));
+        let [mut a, mut b, mut c] = [[0; MIN_BUFFER]; 3];
+        let mut sealer = Sealer::new(&alice, &[*bob.public()], &NO_LABEL, seed, &mut a, Vec::new()).unwrap();
+        sealer.write(spans[0]).unwrap();
+        let (mut slots, stream) = sealer.parallel().unwrap();
+        let filled = [(spans[1], &mut b, false), (spans[2], &mut c, true)].map(|(data, buffer, last)| {
+            Slot::data_area(buffer)[..data.len()].copy_from_slice(data);
+            (slots.take(last).unwrap(), &mut buffer[..], data.len())
+        });
+        stream.extend(Slot::seal_both(filled).map(Result::unwrap).concat());
+        assert_eq!(open(&bob, alice.public(), stream), (spans.map(Vec::from).to_vec(), Ok(())));
+        assert_eq!(open_two(&bob, alice.public(), stream), [spans[1], spans[2]].map(|data| Ok(data.to_vec())));
+    }
 }
 
 #[test]

@@ -4,11 +4,11 @@ use std::convert::Infallible;
 
 use rand_core::{TryCryptoRng, TryRng};
 use seal_core::codec::Decode;
-use seal_core::envelope::{Context, MIN_BUFFER, Refusal, Sealer, Seed};
+use seal_core::envelope::{Context, MIN_BUFFER, OpenError, Opener, Refusal, SealedSpan, Sealer, Seed};
 use seal_core::{Identity, PublicIdentity};
 use serde_json::Value;
 
-use crate::open_with;
+use crate::{Opened, open_with};
 
 #[test]
 fn every_vector_has_its_stated_outcome() {
@@ -75,9 +75,31 @@ fn check(prefix: &str) -> Vec<&'static str> {
             open_with(&me, &identity(&vector["sender"]), text(&vector["label"]), &stream[..], buffer);
         assert_eq!(outcome(ending), vector["outcome"], "{}", vector["name"]);
         assert_eq!(released, list(&vector["released"]).map(bytes).collect::<Vec<_>>(), "{}", vector["name"]);
+        let in_pairs = open_twice(&me, &identity(&vector["sender"]), text(&vector["label"]), &stream, buffer);
+        assert_eq!(in_pairs, (released, ending), "{}", vector["name"]);
         outcome(ending)
     };
     chosen.map(run).collect()
+}
+
+/// Opens two copies of a stream side by side, so that each span takes both places in `open_both`.
+fn open_twice(me: &Identity, from: &PublicIdentity, label: &str, stream: &[u8], buffer: usize) -> Opened {
+    let ([mut source, mut other_source], mut released) = ([stream; 2], Vec::new());
+    let (mut buffer, mut other_buffer) = (vec![0; buffer], vec![0; buffer]);
+    let mut read = || {
+        let (mut other, _) = Opener::new(me, from, label, &mut other_source, &mut other_buffer)?;
+        let (mut opener, first) = Opener::new(me, from, label, &mut source, &mut buffer)?;
+        released.push(first.to_vec());
+        while let Some(span) = opener.parallel().read(&mut source, &mut buffer)? {
+            let twin = other.parallel().read(&mut other_source, &mut other_buffer)?.unwrap();
+            let [opened, twin] = SealedSpan::open_both([span, twin]).map(|opened| opened.map(|data| data.to_vec()));
+            assert_eq!(opened, twin);
+            released.push(opened?);
+        }
+        Ok(())
+    };
+    let ending = read().map_err(|OpenError::<Infallible>::Refused(refusal)| refusal);
+    (released, ending)
 }
 
 fn outcome(ending: Result<(), Refusal>) -> &'static str {
