@@ -115,21 +115,14 @@ impl Matcher {
 /// How many bytes of `rest` certainly start nothing, and the bits of what stopped the search there, if anything did.
 #[inline(never)] // On its own, the loop keeps its state in registers.
 fn glance([first, second, third, fourth, ..]: &Filter, rest: &[u8]) -> (usize, u64) {
-    // The starts that fit the last one, two and three bytes.
-    let mut fit = [0; GLANCE - 1];
-    let mut take = |(at, &byte): (usize, &u8)| {
-        let (byte, [one, two, three]) = (usize::from(byte), fit);
-        fit = [first[byte], one & second[byte], two & third[byte]];
-        Some((at, three & fourth[byte])).filter(|&(_, bits)| bits != 0)
-    };
-    let (blocks, tail) = rest.as_chunks::<8>();
-    let (end, bits) = (0..)
-        .step_by(8)
-        .zip(blocks)
-        .find_map(|(base, block)| (base..).zip(block).find_map(&mut take))
-        .or_else(|| (rest.len() - tail.len()..).zip(tail).find_map(&mut take))
-        .unwrap_or((rest.len(), 0));
-    (end.saturating_sub(GLANCE - 1), bits)
+    // The starts that fit the last one, two, three and four bytes. A build for size would call an iterator for each.
+    let ([mut one, mut two, mut three, mut four], mut seen) = ([0; GLANCE], 0);
+    while four == 0 && seen < rest.len() {
+        let byte = rest[seen] as usize;
+        (one, two, three, four) = (first[byte], one & second[byte], two & third[byte], three & fourth[byte]);
+        seen += 1;
+    }
+    (seen.saturating_sub(if four == 0 { GLANCE - 1 } else { GLANCE }), four)
 }
 
 /// The buckets whose matches could begin with `rest`, judged up to its first escape.

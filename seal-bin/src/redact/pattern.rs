@@ -1,6 +1,8 @@
 //! Compiles patterns to Glushkov's automaton, which has one state for each byte or class in them.
 //! Syntax that is not understood is refused, since a pattern that is misread is a leak.
 
+use std::collections::BTreeSet;
+
 type Parsed<T> = Result<T, &'static str>;
 
 /// The most bytes, classes and groups in one pattern, once its counted repeats are written out.
@@ -106,8 +108,10 @@ impl Parser<'_> {
         let mut copy = self.atom(secret)?;
         let (least, most) = self.count()?;
         let (after, copies, mut whole) = (self.rest, most.unwrap_or(least).max(1), EMPTY);
+        // An optional copy follows only the one before it. If it could follow any, time would grow with the count squared.
+        let mut early_ends = BTreeSet::<usize>::new();
         for number in 1..=copies {
-            copy.may_be_empty |= number > least;
+            early_ends.extend(whole.last.iter().filter(|_| number > least));
             if number == copies && most.is_none() {
                 self.link(&copy.last, &copy.first);
             }
@@ -116,7 +120,12 @@ impl Parser<'_> {
             copy = if number < copies { self.atom(secret)? } else { EMPTY };
         }
         self.rest = after;
-        Ok(whole)
+        early_ends.extend(whole.last);
+        Ok(Part {
+            first: whole.first,
+            last: Vec::from_iter(early_ends),
+            may_be_empty: whole.may_be_empty || least == 0,
+        })
     }
 
     fn count(&mut self) -> Parsed<(usize, Option<usize>)> {

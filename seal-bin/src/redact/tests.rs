@@ -179,6 +179,21 @@ fn the_owners_patterns_mean_what_regular_expressions_mean() {
 }
 
 #[test]
+fn a_counted_repeat_matches_just_those_counts_at_one_step_for_each_copy() {
+    for (least, most) in (0..4).flat_map(|least| (least.max(1)..5).map(move |most| (least, most))) {
+        let line = |count| {
+            let text = format!("<{}>", "xy".repeat(count));
+            if (least..=most).contains(&count) { format!("«{text}» ") } else { text + " " }
+        };
+        check(&[&format!("<(xy|z){{{least},{most}}}>")], &String::from_iter((0..6).map(line)));
+    }
+    check(&["<(x?){2,3}>"], "«<>» «<x>» «<xxx>» <xxxx>");
+    let mut automaton = Automaton::default();
+    automaton.add_pattern("x{2,1000}", Meaning::Secret).unwrap();
+    assert!(automaton.states.iter().all(|state| state.followers.len() <= 1));
+}
+
+#[test]
 fn a_pattern_that_would_be_misread_is_refused() {
     let long = ["a{2000}", "((((){99}){99}){99}){99}a"].map(String::from).into_iter().chain(["(".repeat(9999)]);
     let bad = r"a* ( a) [a a\ \1 \p{L} a** a+? a{2,1} a{x} (?=a)b [[:digit:]] [z-a] [é] a^b a$b \<a a| (?<secret>a)|b";
