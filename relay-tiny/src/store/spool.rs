@@ -55,7 +55,7 @@ impl Spool {
             ));
         }
         let bodies = root.join("bodies");
-        make_directory(&bodies).map_err(unusable)?;
+        make_directory(&bodies).and_then(|()| sync_name(&bodies)).map_err(unusable)?;
         Ok(Self { root: root.into(), bodies, format })
     }
 
@@ -137,7 +137,7 @@ impl Drop for BodyFile {
 pub fn unusable(root: &Path, error: impl Display) -> Failure {
     Failure::misuse(
         format!("cannot use {} as the spool: {error}", root.display()),
-        "set HELIOGRAPH_RELAY_SPOOL to a directory that this user can write, on a disk with room",
+        "set HELIOGRAPH_RELAY_SPOOL to a directory that this user can write, on a local disk with room",
     )
 }
 
@@ -145,9 +145,14 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
-/// Puts the directory entry for `path` on disk.
+/// Puts the directory entry for `path` on disk. Where that cannot be done, no post could be answered with 202.
 pub fn sync_name(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+    match path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all()) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+            Err(io::Error::other("its file system cannot sync a directory"))
+        }
+        synced => synced,
+    }
 }
 
 /// Makes a private directory, and those above it, so that they outlast a power cut.

@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::process::{Resource, Rlimit, prlimit};
 
 use crate::support::ordeals::crashes;
-use crate::support::process::{Relay, attempt};
+use crate::support::process::{Relay, attempt, binary, configure};
 use crate::support::{CONTROL, Random, STATION, wait_until};
 use crate::{C2S, S2C};
 
@@ -109,6 +109,19 @@ fn the_spool_is_private_and_keeps_a_second_relay_out() {
     assert_eq!(second.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&second.stderr).contains("another relay is using the spool"));
     assert!(relay.connect().take(S2C, CONTROL).messages() == sent);
+}
+
+#[test]
+fn a_file_system_that_cannot_sync_a_directory_is_refused_at_every_start() {
+    let directory = tempfile::tempdir().unwrap();
+    for _ in 0..3 {
+        let mut strace = Command::new("timeout");
+        strace.args(["20", "strace", "-f", "-o", "trace", "-e", "inject=fsync:error=EINVAL", "-P"]);
+        strace.arg(directory.path().join("spool")).arg(binary());
+        let refused = configure(strace, directory.path(), &[]).output().unwrap();
+        assert_eq!(refused.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&refused.stderr).contains("cannot sync a directory"));
+    }
 }
 
 #[test]
