@@ -89,7 +89,11 @@ impl Http {
     /// ureq reports a proxy that cannot be found or reached as it would the relay.
     fn trouble(&self, error: Error) -> Trouble {
         let was_connected = matches!(error, Error::Timeout(phase) if phase != Timeout::Connect);
+        let is_long = matches!(&error, Error::Protocol(why) if why.to_string().contains("too many headers"));
         match (trouble(error), &self.proxy) {
+            (_, Some(_)) if is_long => {
+                Trouble::Proxy("its reply has more than 20 headers, the most that is read".into())
+            }
             (Trouble::Dns(why), Some(proxy)) if !proxy.resolve_target() => Trouble::Proxy(why),
             (Trouble::Unreachable(why), Some(_)) if !was_connected => Trouble::Proxy(why),
             (trouble, _) => trouble,
@@ -230,6 +234,20 @@ mod tests {
         let call = |proxy| Http::with(true, proxy, LONGEST_CALL).get(&format!("https://{closed}"), None, |_| Ok(()));
         assert!(matches!(call(Proxy::new(&closed.to_string()).ok()), Err(Trouble::Proxy(_))));
         assert!(matches!(call(None), Err(Trouble::Unreachable(_))));
+    }
+
+    #[test]
+    fn a_proxy_whose_reply_has_too_many_headers_is_named() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        std::thread::spawn(move || -> io::Result<u64> {
+            let mut client = listener.accept()?.0;
+            client.write_all(format!("HTTP/1.1 200 OK\r\n{}\r\n", "X: y\r\n".repeat(21)).as_bytes())?;
+            io::copy(&mut client, &mut io::sink())
+        });
+        let http = Http::with(true, Proxy::new(&address.to_string()).ok(), LONGEST_CALL);
+        let called = http.get(&format!("https://{address}"), None, |_| Ok(()));
+        assert!(matches!(&called, Err(Trouble::Proxy(why)) if why.contains("20 headers")), "{called:?}");
     }
 
     #[test]
