@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use seal_bin::relay::{LeaseLength, Trouble, post_body};
+use seal_bin::relay::{Polls, PostBody, Trouble};
 use seal_bin::{Because, Failure, Result, keys};
 use seal_core::envelope::{MAX_SPAN, OVERHEAD, Refusal};
 use seal_core::framing::{self, Delivery};
@@ -92,9 +92,9 @@ impl Mailbox {
     }
 
     /// One poll. Each delivery is saved or refused before the relay is told to delete it. Returns how many there were.
-    pub fn collect(&self, hold: bool, lease: &LeaseLength, tell: &mut dyn FnMut(News)) -> Result<usize, Problem> {
+    pub fn collect(&self, hold: bool, polls: Polls, tell: &mut dyn FnMut(News)) -> Result<usize, Problem> {
         let queue = self.replies()?;
-        let url = format!("{queue}?{lease}&limit={BATCH}{}", if hold { "" } else { "&wait=0" });
+        let url = format!("{queue}?{polls}&limit={BATCH}{}", if hold { "" } else { "&wait=0" });
         let (mut count, mut failure) = (0, None);
         let lease = self.read(&url, &mut |delivery, span| {
             count += 1;
@@ -132,10 +132,9 @@ impl Mailbox {
         loop {
             let Some(key) = link.peer.key.filter(|_| !link.peer.revoked && !link.peer.is_stock) else { return Ok(()) };
             let Some(message) = link.control.transmit(&mut link.desk, now())? else { return Ok(()) };
-            let body = post_body(
+            let body = PostBody::default().seal(
                 &message,
-                &self.estate.identity,
-                &key,
+                (&self.estate.identity, &key),
                 &self.estate.place(&self.station),
                 link.control.outbox(),
             )?;
@@ -302,10 +301,9 @@ impl Mailbox {
         };
         link.peer.refused = Some(cause.clone());
         link.peer.save(&self.estate, station)?;
-        let body = post_body(
+        let body = PostBody::default().seal(
             &enrolment.reject(why),
-            &self.estate.identity,
-            &enrolment.station,
+            (&self.estate.identity, &enrolment.station),
             &self.estate.place(station),
             &MemoryOutbox::<0>::default(),
         )?;

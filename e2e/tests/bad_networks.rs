@@ -123,6 +123,31 @@ fn a_wiped_relay_is_healed_in_both_directions() {
 }
 
 #[test]
+fn a_batch_that_fails_while_the_next_is_staged_loses_nothing_and_leaves_no_file() {
+    let (world, proxy, mut station) = behind_a_proxy();
+    station.step("count", "seq 5000000");
+    // Nothing is taken until the whole log is waiting, so that every batch is full.
+    proxy.set(|request| if request.posts("s2c") { Fault::Answer(429, "") } else { Fault::None });
+    let id = world.send(&["count"]);
+    station.process().wait_for_stderr(&format!("{id} exited"));
+    station.kill();
+    let (second_batch, mut has_failed) = (station.path("state/post-23"), false);
+    let (tell, failed) = std::sync::mpsc::channel();
+    proxy.set(move |request| {
+        if request.body.len() < 1 << 20 || std::mem::replace(&mut has_failed, true) {
+            return Fault::None;
+        }
+        eventually("both batches are staged", || second_batch.exists());
+        tell.send(()).map_or(Fault::None, |()| Fault::Answer(503, ""))
+    });
+    station.start(&[]);
+    assert!(world.ok(&["watch", &id]) == numbers(5_000_000));
+    assert_eq!(failed.try_recv(), Ok(()));
+    let staged = |number| station.path(&format!("state/post-{number}")).exists();
+    eventually("no staged file is left", || !(0..24).any(staged));
+}
+
+#[test]
 fn a_proxy_that_limits_bodies_gets_smaller_ones() {
     let (world, proxy, station) = behind_a_proxy();
     proxy.set(|request| if request.body.len() > 300_000 { Fault::Answer(413, "too large") } else { Fault::None });

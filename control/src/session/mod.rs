@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use follow::Patience;
 pub use requests::sent_but;
-use seal_bin::relay::{Backoff, Call, Complaints, LeaseLength, Trouble};
+use seal_bin::relay::{Backoff, Call, Complaints, Polls, Trouble};
 use seal_bin::{Failure, Result};
 
 use crate::link::{Link, now};
@@ -34,8 +34,7 @@ pub struct Session {
     events: (Sender<Event>, Receiver<Event>),
     /// When the next poll may begin; `None` while one is held.
     poll_at: Option<Instant>,
-    lease: LeaseLength,
-    polls: Backoff,
+    polls: Polls,
     posts: Backoff,
     complaints: Complaints,
     /// The trouble that the last call met, if any.
@@ -61,8 +60,7 @@ impl Session {
             is_one_of_many: false,
             events: channel(),
             poll_at: Some(Instant::now()),
-            lease: LeaseLength::default(),
-            polls: Backoff::default(),
+            polls: Polls::default(),
             posts: Backoff::default(),
             complaints: Complaints::default(),
             outage: None,
@@ -84,7 +82,7 @@ impl Session {
         let (began, mut rubbish) = (Instant::now(), 0);
         loop {
             let mut news = Vec::new();
-            let polled = self.mailbox.collect(false, &self.lease, &mut |item| news.push(item));
+            let polled = self.mailbox.collect(false, self.polls, &mut |item| news.push(item));
             rubbish += news.iter().filter(|item| matches!(item, News::Rubbish(_))).count();
             news.into_iter().for_each(|item| self.hear(item));
             // A step that is running never lets its queue stay empty, and nor need a flood.
@@ -92,9 +90,9 @@ impl Session {
                 |count| count == 0 || rubbish > 512 || (count < 3 && began.elapsed() > Duration::from_secs(1));
             match polled {
                 Ok(count) if is_enough(count) => return Ok(()),
-                Ok(_) => self.polls.succeeded(),
-                Err(Problem::Relay(trouble)) if !self.polls.is_persistent() && !trouble.needs_a_person() => {
-                    thread::sleep(self.poll_failed(&trouble));
+                Ok(count) => _ = self.polls.succeeded(began, count),
+                Err(Problem::Relay(trouble)) if !self.polls.keep_failing() && !trouble.needs_a_person() => {
+                    thread::sleep(self.polls.failed(&trouble));
                 }
                 Err(problem) => return Err(problem),
             }
@@ -133,10 +131,10 @@ impl Session {
     pub fn turn(&mut self, link: Link) -> Result<()> {
         self.post_due(link)?;
         if self.poll_at.take_if(|at| *at <= Instant::now()).is_some() {
-            let (mailbox, lease, sender) = (self.mailbox.clone(), self.lease, self.sender());
+            let (mailbox, polls, sender) = (self.mailbox.clone(), self.polls, self.sender());
             let poll = move || {
                 let began = Instant::now();
-                let polled = mailbox.collect(true, &lease, &mut |news| drop(sender.send(Event::Delivered(news))));
+                let polled = mailbox.collect(true, polls, &mut |news| drop(sender.send(Event::Delivered(news))));
                 let _ = sender.send(Event::Polled(began, polled));
             };
             seal_bin::link_thread().spawn(poll).map_err(|error| {
@@ -155,23 +153,14 @@ impl Session {
             Event::Polled(_, Err(Problem::Local(failure))) => return Err(failure),
             Event::Polled(_, Err(Problem::Relay(trouble))) => {
                 self.note(Call::Poll, Some(trouble.clone()));
-                self.poll_at = Some(Instant::now() + self.poll_failed(&trouble));
+                self.poll_at = Some(Instant::now() + self.polls.failed(&trouble));
             }
             Event::Polled(began, Ok(count)) => {
-                self.polls.succeeded();
                 self.note(Call::Poll, None);
-                // A relay that does not hold polls must not make this a busy loop.
-                self.poll_at = Some(began + Duration::from_millis(if count == 0 { 250 } else { 0 }));
+                self.poll_at = Some(self.polls.succeeded(began, count));
             }
         }
         Ok(())
-    }
-
-    fn poll_failed(&mut self, trouble: &Trouble) -> Duration {
-        if *trouble == Trouble::LeaseLapsed {
-            self.lease.lapsed();
-        }
-        self.polls.failed(trouble)
     }
 
     fn post_due(&mut self, link: Link) -> Result<()> {

@@ -92,11 +92,9 @@ fn serve(identity: &Identity, mut machine: Memory, place: &Place, mut relay: Rel
             station.finish(&mut machine, job.run, Outcome::Exited { code: 0 }, "", now());
         }
         while let Some((_, message)) = station.transmit(&mut machine, 4096, now()) {
-            relay.call(
-                "POST",
-                "s2c",
-                &seal_bin::relay::post_body(&message, identity, &control, place, &machine.outbox).unwrap(),
-            )?;
+            let body =
+                seal_bin::relay::PostBody::default().seal(&message, (identity, &control), place, &machine.outbox);
+            relay.call("POST", "s2c", &body.unwrap())?;
         }
     }
 }

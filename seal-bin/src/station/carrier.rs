@@ -5,8 +5,6 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use tempfile::TempPath;
-
 use super::config::STATE;
 use super::process::warden;
 use crate::relay::Trouble;
@@ -37,18 +35,8 @@ impl Carrier {
         self.call(("post", url, &[]), body, wanted, |_| Some(()))
     }
 
-    /// Keeps `body` on disk for [`post_files`](Self::post_files), as its file number `index`.
-    pub fn stage(&self, index: usize, body: &[u8]) -> Option<TempPath> {
-        // A fixed name, so that what a crash leaves is used again and not added to.
-        let path = TempPath::try_from_path(Path::new(STATE).join(format!("post-{index}"))).ok()?;
-        files::open_private(&path)
-            .and_then(|mut file| file.set_len(0).and_then(|()| file.write_all(body)))
-            .ok()
-            .map(|()| path)
-    }
-
-    /// Posts each file with one curl, whose start costs more than a megabyte does. Says whether the relay took them all.
-    pub fn post_files(&self, url: &str, files: &[TempPath]) -> bool {
+    /// Posts each file with one curl. Says whether the relay took them all.
+    pub fn post_files(&self, url: &str, files: &[&Path]) -> bool {
         let all_taken = |body: &mut Body| (body.start() == b"202".repeat(files.len() - 1)).then_some(());
         !files.is_empty() && self.call(("files", url, files), &[], 202, all_taken).is_ok()
     }
@@ -60,7 +48,7 @@ impl Carrier {
 
     fn call<T>(
         &self,
-        (method, url, files): (&str, &str, &[TempPath]),
+        (method, url, files): (&str, &str, &[&Path]),
         input: &[u8],
         wanted: u16,
         read: impl FnOnce(&mut Body) -> Option<T>,
@@ -145,6 +133,7 @@ impl Body {
             self.at = self.held.len().saturating_sub(STATUS);
         }
     }
+
     fn refill(&mut self) -> io::Result<bool> {
         let mut chunk = [0; 16 << 10];
         let length = self.stdout.read(&mut chunk)?;

@@ -8,7 +8,7 @@ use seal_core::link::{Code, MAX_RECORDS};
 use super::config::{Config, NEW_TOKEN, Options, PENDING, SETTINGS, STATE};
 use super::host::Shared;
 use super::{audit, outbound};
-use crate::relay::{Backoff, RelayUrl, check_token};
+use crate::relay::{Backoff, PostBody, RelayUrl, check_token};
 use crate::settings::Settings;
 use crate::{Because, Failure, Result, files, keys};
 
@@ -83,10 +83,8 @@ pub fn enrol(text: &str, options: Options) -> Result<String> {
 
 fn post_enrolment(shared: &Shared) -> Result<()> {
     let state = &mut *shared.lock();
-    let Some((operator, message)) = state.station.transmit(&mut state.host, MAX_RECORDS, shared.now()) else {
-        return Ok(());
-    };
-    let ((url, body), mut backoff) = (outbound::seal(shared, state, &operator, &message)?, Backoff::default());
+    let Some(sealed) = outbound::take_due(shared, state, MAX_RECORDS, PostBody::default()) else { return Ok(()) };
+    let ((url, body), mut backoff) = (sealed.post?, Backoff::default());
     while let Err(trouble) = shared.carrier.post(&url, &body, 202) {
         if backoff.is_persistent() {
             let failure = trouble.failure();

@@ -11,7 +11,7 @@ use seal_core::link::{self, Machine, Opened, Outcome, Rejection};
 
 use super::host::{MAX_REQUEST, Shared, State};
 use super::say;
-use crate::relay::{Backoff, Call, LeaseLength, Trouble};
+use crate::relay::{Call, Polls, Trouble};
 use crate::{Because, Failure, Result, files};
 
 /// The largest request, with its padding and envelope.
@@ -19,34 +19,32 @@ const MAX_SEALED: usize = MAX_REQUEST + (16 << 10);
 
 pub fn poll_for_ever(shared: &Shared) -> ! {
     let queue = shared.url.queue(&shared.place, None, Direction::ToStation);
-    let (mut backoff, mut lease) = (Backoff::default(), LeaseLength::default());
+    let mut polls = Polls::default();
     loop {
         let began = Instant::now();
         // `--once` must see what is waiting before it leaves, without waiting out a poll to do so.
         let is_glance = shared.options.once && !shared.lock().has_polled;
-        match poll(shared, &queue, &format!("{lease}{}", if is_glance { "&wait=0" } else { "" })) {
+        match poll(shared, &queue, &format!("{polls}{}", if is_glance { "&wait=0" } else { "" })) {
             Ok(deliveries) => {
-                backoff.succeeded();
+                let next = polls.succeeded(began, deliveries);
                 shared.note(Call::Poll, None);
                 shared.update(|state| state.has_polled = true);
                 if deliveries == 0 && !is_glance {
                     shared.update(|state| state.has_served = true);
-                    // A relay that does not hold polls must not make this a busy loop.
-                    thread::sleep(Duration::from_secs(1).saturating_sub(began.elapsed()));
+                    thread::sleep(next.saturating_duration_since(Instant::now()));
                 }
             }
             Err(_) if shared.lock().leaving.is_some() => thread::sleep(Duration::from_secs(1)),
             Err(trouble) => {
                 match trouble {
-                    Trouble::LeaseLapsed => lease.lapsed(),
                     Trouble::PollCut(_) => shared.update(|state| state.has_served = true),
-                    _ if shared.options.once && backoff.is_persistent() && shared.lock().running.is_none() => {
+                    _ if shared.options.once && polls.keep_failing() && shared.lock().running.is_none() => {
                         shared.update(|state| state.leave(Err(trouble.failure()), Outcome::Interrupted));
                     }
                     _ => {}
                 }
                 shared.note(Call::Poll, Some(&trouble));
-                thread::sleep(backoff.failed(&trouble));
+                thread::sleep(polls.failed(&trouble));
             }
         }
     }

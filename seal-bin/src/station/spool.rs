@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use seal_core::codec::{Decode, Encode, Raw, Sink};
+use seal_core::codec::{Decode, Encode, Raw, Sink, length_of};
 use seal_core::link::{Fault, MAX_RECORDS, Mark, Outbox};
 
 use crate::twin::Twin;
@@ -37,6 +37,8 @@ pub struct Spool {
     names_unsynced: bool,
     /// The newest bytes, if the disk would not take them.
     in_memory: Option<VecDeque<u8>>,
+    /// The record that is being appended. The buffer is kept, since a release's allocator would map each afresh.
+    newest: Vec<u8>,
 }
 
 impl Spool {
@@ -61,6 +63,7 @@ impl Spool {
             unsynced,
             names_unsynced: true,
             in_memory: None,
+            newest: Vec::new(),
         };
         while let Some(end) = spool.check_record() {
             spool.end = end;
@@ -128,10 +131,10 @@ impl Spool {
         })
     }
 
-    fn write_disk(&mut self, bytes: &[u8]) -> io::Result<()> {
-        pieces(self.end.position, bytes.len()).try_for_each(|(number, offset, range)| {
+    fn write_newest(&mut self) -> io::Result<()> {
+        pieces(self.end.position, self.newest.len()).try_for_each(|(number, offset, range)| {
             self.unsynced.insert(number);
-            File::options().write(true).open(self.path(number))?.write_all_at(&bytes[range], offset)
+            File::options().write(true).open(self.path(number))?.write_all_at(&self.newest[range], offset)
         })
     }
 
@@ -162,12 +165,13 @@ impl Outbox for Spool {
     }
 
     fn append(&mut self, record: &dyn Encode, end: Mark) -> Result<(), Fault> {
-        let bytes = crate::encoded(record);
-        if bytes.len() as u64 > self.room() {
+        if length_of(record) as u64 > self.room() {
             return Err(Fault::Full);
         }
-        if self.in_memory.is_some() || self.write_disk(&bytes).is_err() {
-            self.in_memory.get_or_insert_default().extend(&bytes);
+        self.newest.clear();
+        record.encode(&mut |part: &[u8]| self.newest.extend_from_slice(part));
+        if self.in_memory.is_some() || self.write_newest().is_err() {
+            self.in_memory.get_or_insert_default().extend(&self.newest);
         }
         self.end = end;
         Ok(())
@@ -182,9 +186,10 @@ impl Outbox for Spool {
 
     fn read(&self, position: u64, length: usize, out: &mut dyn Sink) -> Result<(), Fault> {
         let on_disk = self.disk_end().saturating_sub(position).min(length as u64) as usize;
-        let mut buffer = vec![0; on_disk.min(128 << 10)];
-        for start in (0..on_disk).step_by(buffer.len().max(1)) {
-            let part = &mut buffer[..(on_disk - start).min(128 << 10)];
+        let mut buffer = [0; 64 << 10];
+        for start in (0..on_disk).step_by(buffer.len()) {
+            let length = buffer.len().min(on_disk - start);
+            let part = &mut buffer[..length];
             self.read_disk(position + start as u64, part).map_err(fault)?;
             out.put(part);
         }
