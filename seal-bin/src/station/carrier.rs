@@ -5,6 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use tempfile::TempPath;
+
 use super::config::STATE;
 use super::process::warden;
 use crate::relay::Trouble;
@@ -36,7 +38,7 @@ impl Carrier {
     }
 
     /// Posts each file with one curl. Says whether the relay took them all.
-    pub fn post_files(&self, url: &str, files: &[&Path]) -> bool {
+    pub fn post_files(&self, url: &str, files: &[TempPath]) -> bool {
         let all_taken = |body: &mut Body| (body.start() == b"202".repeat(files.len() - 1)).then_some(());
         !files.is_empty() && self.call(("files", url, files), &[], 202, all_taken).is_ok()
     }
@@ -48,7 +50,7 @@ impl Carrier {
 
     fn call<T>(
         &self,
-        (method, url, files): (&str, &str, &[&Path]),
+        (method, url, files): (&str, &str, &[TempPath]),
         input: &[u8],
         wanted: u16,
         read: impl FnOnce(&mut Body) -> Option<T>,

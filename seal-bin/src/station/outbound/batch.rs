@@ -1,6 +1,5 @@
 //! A large log goes out many messages to one curl, whose start costs more than a megabyte does.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::{io, mem, thread};
@@ -52,7 +51,7 @@ struct Batch {
     /// Whether each message is in its file.
     is_whole: bool,
     /// Overwritten batch after batch, which costs much less than new files do, and deleted on drop.
-    files: Vec<(File, TempPath)>,
+    files: Vec<TempPath>,
     first_file: usize,
 }
 
@@ -86,17 +85,16 @@ impl Batch {
         let index = self.messages.len();
         if index == self.files.len() {
             // A fixed name, so that what a crash leaves is used again and not added to.
-            let path = TempPath::try_from_path(Path::new(STATE).join(format!("post-{}", self.first_file + index)))?;
-            self.files.push((files::open_private(&path)?, path));
+            let name = format!("post-{}", self.first_file + index);
+            self.files.push(TempPath::try_from_path(Path::new(STATE).join(name))?);
         }
         self.queue = queue;
         // Not emptied first: ext4 would then write it to the disk when it is closed.
-        let file = &self.files[index].0;
+        let file = files::open_private(&self.files[index])?;
         file.write_all_at(body, 0).and_then(|()| file.set_len(body.len() as u64))
     }
 
     fn post(&self, shared: &Shared) -> bool {
-        let paths = Vec::from_iter(self.files.iter().take(self.messages.len()).map(|(_, path)| &**path));
-        self.is_whole && shared.carrier.post_files(&self.queue, &paths)
+        self.is_whole && shared.carrier.post_files(&self.queue, &self.files[..self.messages.len()])
     }
 }
