@@ -1,6 +1,5 @@
 //! Runs every pattern at once, a byte at a time, and leaps over text in which none can start.
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::ops::Range;
 
@@ -142,13 +141,16 @@ fn filter(Automaton { states, starts }: &Automaton) -> Box<Filter> {
     let mut allow = |offset: usize, bytes: Bytes, bit: usize| {
         (0..=u8::MAX).filter(|&byte| bytes.has(byte)).for_each(|byte| filter[offset][byte as usize] |= 1 << bit);
     };
-    for (index, start) in starts.iter().enumerate() {
-        let (mut reached, mut complete) = (BTreeSet::from([start.state]), false);
+    for bucket in 0..BUCKETS.min(starts.len()) {
+        let mut reached = Vec::from_iter(starts[bucket..].iter().step_by(BUCKETS).map(|start| start.state));
+        let mut complete = false;
         for offset in 0..LOOK {
             let bytes = reached.iter().fold(Bytes::NONE, |all, &state| all.with(states[state].bytes));
-            allow(offset, if complete { Bytes::ALL } else { bytes }, index % BUCKETS);
+            allow(offset, if complete { Bytes::ALL } else { bytes }, bucket);
             complete |= reached.iter().any(|&state| states[state].completes.is_some());
-            reached = reached.iter().flat_map(|&state| &states[state].followers).copied().collect();
+            let (followers, mut seen) =
+                (reached.iter().flat_map(|&state| &states[state].followers), vec![false; states.len()]);
+            reached = followers.copied().filter(|&state| !mem::replace(&mut seen[state], true)).collect();
         }
     }
     for (escape_at, offset) in (0..GLANCE).flat_map(|at| (0..GLANCE).map(move |offset| (at, offset))) {

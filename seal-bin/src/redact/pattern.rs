@@ -108,9 +108,12 @@ impl Parser<'_> {
         let mut copy = self.atom(secret)?;
         let (least, most) = self.count()?;
         let (after, copies, mut whole) = (self.rest, most.unwrap_or(least).max(1), EMPTY);
+        // An empty copy is the same as one fewer.
+        let least = if copy.may_be_empty { 0 } else { least };
         // An optional copy follows only the one before it. If it could follow any, time would grow with the count squared.
         let mut early_ends = BTreeSet::<usize>::new();
         for number in 1..=copies {
+            copy.may_be_empty = false;
             early_ends.extend(whole.last.iter().filter(|_| number > least));
             if number == copies && most.is_none() {
                 self.link(&copy.last, &copy.first);
@@ -121,11 +124,7 @@ impl Parser<'_> {
         }
         self.rest = after;
         early_ends.extend(whole.last);
-        Ok(Part {
-            first: whole.first,
-            last: Vec::from_iter(early_ends),
-            may_be_empty: whole.may_be_empty || least == 0,
-        })
+        Ok(Part { first: whole.first, last: Vec::from_iter(early_ends), may_be_empty: least == 0 })
     }
 
     fn count(&mut self) -> Parsed<(usize, Option<usize>)> {

@@ -188,9 +188,12 @@ fn a_counted_repeat_matches_just_those_counts_at_one_step_for_each_copy() {
         check(&[&format!("<(xy|z){{{least},{most}}}>")], &String::from_iter((0..6).map(line)));
     }
     check(&["<(x?){2,3}>"], "«<>» «<x>» «<xxx>» <xxxx>");
-    let mut automaton = Automaton::default();
-    automaton.add_pattern("x{2,1000}", Meaning::Secret).unwrap();
-    assert!(automaton.states.iter().all(|state| state.followers.len() <= 1));
+    check(&["<(|x|yz){2,}>"], "«<>» «<x>» «<yzxyzx>» <y>");
+    for pattern in ["x{2,1000}", "(|x){0,500}y", "(x?){500}y"] {
+        let mut automaton = Automaton::default();
+        automaton.add_pattern(pattern, Meaning::Secret).unwrap();
+        assert!(automaton.states.iter().all(|state| state.followers.len() <= 2), "{pattern}");
+    }
 }
 
 #[test]
