@@ -131,6 +131,8 @@ fn a_script_runs_only_if_the_owner_allows_scripts_and_its_text_is_kept() {
     world.run(&["run", "--script", "follow-up.sh", "--confirm", "LD_PRELOAD=x"]).says(125, "reserved");
     assert_eq!(station.read("marks"), "");
     assert_eq!(world.ok(&["run", "--script", "follow-up.sh", "--confirm", "WHY=now"]), "follow-up now\n");
+    let status = world.json(&["status"]);
+    assert!(status["actions"] == true && status["scripts"] == true, "{status}");
 
     let audit: Vec<Value> = station.read("audit.log").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let [.., taken, answered] = &audit[..] else { panic!() };
@@ -338,7 +340,7 @@ fn a_step_inherits_nothing_but_what_the_owner_sets() {
 fn secrets_are_masked_before_anything_is_spooled() {
     let world = World::new();
     let mut station = world.enrol("web-01");
-    station.write("redact.patterns", "# card numbers\r\nCARD-[0-9]+\r\n");
+    station.write("redact.patterns", "# 1) card numbers\r\n\r\nCARD-[0-9]+\r\n");
     station.write("steps.env", "PIN=9876\nSHORT=pla\n");
     station.step("leak", "echo $PIN.; cut -d\\\" -f4 station.key; cat station.key station.env station.token; printf 'pass'; sleep 0.3; printf 'word=hun'; sleep 0.3; echo ter2 CARD-4111 plain");
     station.start(&[]);
