@@ -51,6 +51,18 @@ fn lengths_around_the_ends_of_spans_pass_unchanged() {
 }
 
 #[test]
+fn a_short_file_opens_whole_and_is_called_cut_wherever_it_ends_early() {
+    let (place, data) = (Place::new(), noise(50_000));
+    let (sealed, open) = (place.ok(SEAL, &data), format!("{OPEN} --in file"));
+    for length in [10, 200, 25_000, sealed.len() - 1] {
+        fs::write(place.file("file"), &sealed[..length]).unwrap();
+        place.run(&open, b"").refused(1, "cut short");
+    }
+    fs::write(place.file("file"), sealed).unwrap();
+    assert!(place.ok(&open, b"") == data);
+}
+
+#[test]
 fn each_of_several_recipients_can_open_and_nobody_else() {
     let place = Place::new();
     let sealed = place.ok("seal --identity alice --to bob --to carol", b"backup");
