@@ -90,7 +90,7 @@ impl Session {
                 |count| count == 0 || rubbish > 512 || (count < 3 && began.elapsed() > Duration::from_secs(1));
             match polled {
                 Ok(count) if is_enough(count) => return Ok(()),
-                Ok(count) => _ = self.polls.succeeded(began, count),
+                Ok(_) => self.polls.succeeded(),
                 Err(Problem::Relay(trouble)) if !self.polls.keep_failing() && !trouble.needs_a_person() => {
                     thread::sleep(self.polls.failed(&trouble));
                 }
@@ -156,8 +156,10 @@ impl Session {
                 self.poll_at = Some(Instant::now() + self.polls.failed(&trouble));
             }
             Event::Polled(began, Ok(count)) => {
+                self.polls.succeeded();
                 self.note(Call::Poll, None);
-                self.poll_at = Some(self.polls.succeeded(began, count));
+                // A relay that does not hold polls must not make this a busy loop.
+                self.poll_at = Some(began + Duration::from_millis(if count == 0 { 250 } else { 0 }));
             }
         }
         Ok(())

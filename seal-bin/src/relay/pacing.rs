@@ -1,14 +1,11 @@
 //! When to call a relay again.
 
 use std::fmt::{self, Display};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand_core::Rng;
 
 use super::Trouble;
-
-/// A relay that does not hold polls must not make a busy loop of them.
-const SHORTEST_EMPTY_POLL: Duration = Duration::from_millis(500);
 
 /// Paces the retries of one kind of call.
 #[derive(Clone, Copy, Default)]
@@ -45,10 +42,8 @@ pub struct Polls {
 }
 
 impl Polls {
-    /// When to poll again, after one that `began` then and brought so many `deliveries`.
-    pub fn succeeded(&mut self, began: Instant, deliveries: usize) -> Instant {
+    pub fn succeeded(&mut self) {
         self.backoff.succeeded();
-        if deliveries == 0 { began + SHORTEST_EMPTY_POLL } else { began }
     }
 
     /// How long to wait after `trouble`.

@@ -26,12 +26,13 @@ pub fn poll_for_ever(shared: &Shared) -> ! {
         let is_glance = shared.options.once && !shared.lock().has_polled;
         match poll(shared, &queue, &format!("{polls}{}", if is_glance { "&wait=0" } else { "" })) {
             Ok(deliveries) => {
-                let next = polls.succeeded(began, deliveries);
+                polls.succeeded();
                 shared.note(Call::Poll, None);
                 shared.update(|state| state.has_polled = true);
                 if deliveries == 0 && !is_glance {
                     shared.update(|state| state.has_served = true);
-                    thread::sleep(next.saturating_duration_since(Instant::now()));
+                    // A relay that does not hold polls must not make this a busy loop.
+                    thread::sleep(Duration::from_secs(1).saturating_sub(began.elapsed()));
                 }
             }
             Err(_) if shared.lock().leaving.is_some() => thread::sleep(Duration::from_secs(1)),
