@@ -35,6 +35,16 @@ fn output_is_live() {
 }
 
 #[test]
+fn a_prompt_shows_whole_whatever_the_stations_key_begins_with() {
+    let world = World::new();
+    let station = world.station("web-01", &[]);
+    let key: serde_json::Value = serde_json::from_str(&station.read("station.key")).unwrap();
+    let prompt = format!("choose 0{}", &key["secret"].as_str().unwrap()[..2]);
+    station.step("ask", &format!("printf '{prompt}'; sleep 600"));
+    world.spawn(&["run", "ask"]).wait_for_stdout(&prompt);
+}
+
+#[test]
 fn the_relay_sees_no_plaintext_step_name_or_signing_key() {
     let world = World::new();
     let proxy = Proxy::start(&world.address);

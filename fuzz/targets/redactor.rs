@@ -3,25 +3,29 @@
 
 use std::cell::RefCell;
 
-use seal_bin::redact::Redactor;
+use seal_bin::redact::{Redactor, Secrets};
 
 const SECRET: &[u8] = b"hunter2hunter2";
 
 thread_local! {
     /// Compiling the built-in rules is slow, so inputs with no pattern of their own share one.
-    static USUAL: RefCell<Redactor> = RefCell::new(Redactor::new(&[SECRET.to_vec()], &[]).unwrap());
+    static USUAL: RefCell<Redactor> = RefCell::new(Redactor::new(&secrets(), &[]).unwrap());
 }
 
 // An input that starts with a slash has a pattern on its first line.
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match input.strip_prefix(b"/").and_then(|rest| str::from_utf8(rest).ok()?.split_once('\n')) {
         Some((pattern, text)) => {
-            let own = Redactor::new(&[SECRET.to_vec()], &[pattern.into()]);
+            let own = Redactor::new(&secrets(), &[pattern.into()]);
             own.into_iter().for_each(|mut redactor| check(&mut redactor, text.as_bytes()));
         }
         None => USUAL.with_borrow_mut(|redactor| check(redactor, input)),
     }
 });
+
+fn secrets() -> Secrets {
+    Secrets { given: vec![SECRET.to_vec()].into(), ..Secrets::default() }
+}
 
 fn check(redactor: &mut Redactor, text: &[u8]) {
     let [whole, split] = [usize::MAX, 1].map(|size| {

@@ -47,9 +47,10 @@ impl Matcher {
         self.previous = b'\n';
     }
 
-    /// The first position that a later byte might yet have masked, or `u64::MAX`.
+    /// The first position that must wait for later bytes, or `u64::MAX`.
     pub fn undecided(&self) -> u64 {
-        self.attempts.iter().map(|attempt| attempt.from).min().unwrap_or(u64::MAX)
+        let holding = self.attempts.iter().filter(|attempt| self.automaton.states[attempt.state].holds);
+        holding.map(|attempt| attempt.from).min().unwrap_or(u64::MAX)
     }
 
     /// Takes the bytes at the front of `rest` that can be in no match and no escape, and says how many.

@@ -1,8 +1,9 @@
 //! Masks secrets in a step's output as it streams past.
 //!
 //! A byte is masked if it is in the secret part of any match of any rule, and each run of masked
-//! bytes becomes one marker. Every other byte goes out unchanged as soon as no later input could
-//! mask it, so the result does not depend on how the input is split, or on pauses.
+//! bytes becomes one marker. Every other byte goes out unchanged, and none while later input could
+//! mask it, so the result does not depend on how the input is split, or on pauses. The one exception
+//! is [`Secrets::own`].
 //!
 //! Regular-expression libraries either cannot say that a match is still possible, or are too large
 //! for `heliograph-seal`, so [`pattern`] compiles a subset for [`matcher`] to run.
@@ -17,13 +18,26 @@ mod tests;
 use std::ops::Range;
 
 use matcher::{ESCAPE, Matcher};
-use pattern::{Automaton, Meaning};
+use pattern::{Automaton, Meaning, Opening};
 use private_key::KeyBlock;
+use zeroize::Zeroizing;
 
 use crate::{Failure, Result};
 
 /// The most that is held back. Of a secret that takes longer to recognise, the last 64 KiB are masked.
 const WINDOW: u64 = 64 << 10;
+/// A key or token of this length loses nothing with its first two bytes.
+const LONG: usize = 32;
+
+/// Values that are masked wherever they appear.
+#[derive(Default)]
+pub struct Secrets {
+    /// Those that the owner chose.
+    pub given: Zeroizing<Vec<Vec<u8>>>,
+    /// The station's keys and tokens. A long one's first two bytes are not waited for, or one station in 64
+    /// would keep back the last letter of any prompt. So they show if a read ends there.
+    pub own: Zeroizing<Vec<Vec<u8>>>,
+}
 
 /// One stream's redaction.
 pub struct Redactor {
@@ -35,12 +49,12 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// Masks the built-in kinds, each of `secrets` wherever it appears, and matches of `extra_patterns`.
+    /// Masks the built-in kinds, `secrets`, and matches of `extra_patterns`.
     ///
     /// A pattern is a regular expression over the bytes of one line. It may use `.`, `[a-z]`, `[^a-z]`,
     /// `\d`, `\w`, `\s` and their capitals, `(a|b)`, `?`, `*`, `+` and `{2,8}`; begin with `(?i)`, then `^` or
     /// `\b`; and end with `$` or `\b`. With `(?<secret>...)` in it, only that part is masked.
-    pub fn new(secrets: &[Vec<u8>], extra_patterns: &[String]) -> Result<Self> {
+    pub fn new(secrets: &Secrets, extra_patterns: &[String]) -> Result<Self> {
         let mut automaton = Automaton::default();
         let extra = extra_patterns.iter().map(|pattern| (pattern.as_str(), Meaning::Secret));
         for (pattern, meaning) in rules::built_in().chain(extra) {
@@ -49,12 +63,13 @@ impl Redactor {
                     .next("mend or remove that pattern; a backslash makes a punctuation mark literal")
             })?;
         }
-        for secret in secrets {
+        let own = secrets.own.iter().map(|own| (own, if own.len() < LONG { Opening::Waits } else { Opening::Shows }));
+        for (secret, opening) in secrets.given.iter().map(|given| (given, Opening::Waits)).chain(own) {
             if secret.len() as u64 > WINDOW {
                 return Err(Failure::misuse("cannot redact a secret that is longer than 64 KiB")
                     .next("keep it in a file of its own, and give the step that file's path"));
             }
-            automaton.add_literal(&without_styles(secret));
+            automaton.add_literal(&without_styles(secret), opening);
         }
         Ok(Self { matcher: Matcher::new(automaton), key: None, held: Held::default(), scanned: 0 })
     }
@@ -64,7 +79,8 @@ impl Redactor {
         for piece in input.chunks(WINDOW as usize) {
             self.held.bytes.extend_from_slice(piece);
             self.scan();
-            let matching = self.matcher.undecided().clamp(self.scanned.saturating_sub(WINDOW), self.scanned);
+            let oldest = self.scanned.saturating_sub(WINDOW).max(self.held.start);
+            let matching = self.matcher.undecided().clamp(oldest, self.scanned);
             self.held.release(self.key.as_ref().map_or(matching, |key| matching.min(key.undecided())), out);
         }
     }

@@ -8,6 +8,10 @@ type Parsed<T> = Result<T, &'static str>;
 /// The most bytes, classes and groups in one pattern, once its counted repeats are written out.
 const MAX_ATOMS: usize = 1024;
 const SECRET_GROUP: &str = "(?<secret>";
+/// The bytes of a literal that are recognised one by one. After them, a wrong guess waits as long as a right one.
+const OPENING: usize = 3;
+/// For this many bytes, which bounds the work for each byte of output.
+const DECOYS: usize = 256;
 
 /// What a match means.
 #[derive(Clone, Copy)]
@@ -15,6 +19,13 @@ pub enum Meaning {
     Secret,
     KeyBegins,
     KeyEnds,
+}
+
+/// What becomes of output that ends part-way through a literal's opening.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Opening {
+    Waits,
+    Shows,
 }
 
 #[derive(Default)]
@@ -27,6 +38,8 @@ pub struct State {
     /// The bytes that lead into this state.
     pub bytes: Bytes,
     pub is_secret: bool,
+    /// Whether a match that has got this far holds its secret part back.
+    pub holds: bool,
     pub followers: Vec<usize>,
     pub completes: Option<Meaning>,
 }
@@ -38,10 +51,25 @@ pub struct Start {
 }
 
 impl Automaton {
-    pub fn add_literal(&mut self, literal: &[u8]) {
+    /// Were only right guesses held back, whoever could make a step echo them would learn `literal` a byte at a time.
+    /// So its opening also leads to decoys: states that hold back any word of its length, and never match.
+    pub fn add_literal(&mut self, literal: &[u8], opening: Opening) {
+        let (head, tail) = literal.split_at(literal.len().min(OPENING));
+        let first_state = self.states.len();
         let mut parser = Parser { automaton: self, rest: "", ignore_case: false, atoms: 0 };
-        let part = parser.literal(literal, true);
-        self.add_rule(part, Bytes::ALL, Meaning::Secret);
+        let (head, tail_part) = (parser.literal(head, true), parser.literal(tail, true));
+        let word = Bytes::class('w').with(Bytes::of(b"-")).with(Bytes::of(literal));
+        (0..tail.len().min(DECOYS)).fold(head.last.clone(), |last, _| {
+            let decoy = parser.state(word, true);
+            parser.link(&last, &decoy.first);
+            decoy.last
+        });
+        let whole = parser.join(head, tail_part);
+        self.add_rule(whole, Bytes::ALL, Meaning::Secret);
+        self.states[first_state..]
+            .iter_mut()
+            .take(OPENING - 1)
+            .for_each(|state| state.holds = opening == Opening::Waits);
     }
 
     pub fn add_pattern(&mut self, pattern: &str, meaning: Meaning) -> Parsed<()> {
@@ -234,7 +262,7 @@ impl Parser<'_> {
 
     fn state(&mut self, bytes: Bytes, is_secret: bool) -> Part {
         let index = self.automaton.states.len();
-        self.automaton.states.push(State { bytes, is_secret, followers: Vec::new(), completes: None });
+        self.automaton.states.push(State { bytes, is_secret, holds: true, followers: Vec::new(), completes: None });
         Part { first: vec![index], last: vec![index], may_be_empty: false }
     }
 

@@ -3,9 +3,11 @@ use super::*;
 const KEY_LINE: &str = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj";
 const BEGIN: &str = "-----BEGIN RSA PRIVATE KEY-----";
 const END: &str = "-----END RSA PRIVATE KEY-----";
+const OWN_KEY: &str = "rQ7mW2cLp9-Zk4_TuB8nYd1Fo6Jv3RiC5wMb0qKz";
 
 fn redactor(patterns: &[&str]) -> Redactor {
-    let secrets = [&b"hunter2"[..], b"two\nlines", b"abab!", b"\xff\x1b[0m\x00z", b""].map(Vec::from);
+    let given = [&b"hunter2"[..], b"two\nlines", b"abab!", b"\xff\x1b[0m\x00z", b""].map(Vec::from);
+    let secrets = Secrets { given: given.to_vec().into(), own: vec![OWN_KEY.into(), b"stock-token".into()].into() };
     Redactor::new(&secrets, &patterns.iter().map(|pattern| pattern.to_string()).collect::<Vec<_>>()).unwrap()
 }
 
@@ -40,6 +42,12 @@ fn check(patterns: &[&str], case: &str) {
             "split at {at}"
         );
     }
+}
+
+fn shown_before_more_comes(written: &str) -> String {
+    let mut out = Vec::new();
+    redactor(&[]).push(written.as_bytes(), &mut out);
+    String::from_utf8(out).unwrap()
 }
 
 /// A seeded generator of numbers below its argument.
@@ -148,9 +156,38 @@ fn a_prompt_shows_at_once_and_a_possible_secret_waits() {
         ("it is hunter", "it is "),
         ("db://u:pa", "db://u:"),
     ] {
-        let (mut redactor, mut out) = (redactor(&[]), Vec::new());
-        redactor.push(written.as_bytes(), &mut out);
-        assert_eq!(String::from_utf8(out).unwrap(), shown);
+        assert_eq!(shown_before_more_comes(written), shown);
+    }
+}
+
+#[test]
+fn a_long_key_of_our_own_holds_up_no_prompt_and_shows_at_most_two_bytes() {
+    for prompt in ["so far", "so farQ"] {
+        assert_eq!(shown_before_more_comes(prompt), prompt);
+    }
+    let (mut redactor, line) = (redactor(&[]), format!("{OWN_KEY}\n"));
+    for at in 0..line.len() {
+        let out = run(&mut redactor, [&line[..at], &line[at..]].map(str::as_bytes));
+        assert_eq!(
+            String::from_utf8(out).unwrap(),
+            format!("{}***REDACTED***\n", if at < 3 { &line[..at] } else { "" })
+        );
+    }
+    assert_eq!(run(&mut redactor, line.as_bytes().chunks(1)), b"rQ***REDACTED***\n");
+    check(&[], "«stock-token»");
+}
+
+#[test]
+fn a_wrong_guess_at_a_secret_waits_just_as_a_right_one_does() {
+    for (secret, style) in ["hunter2", OWN_KEY].into_iter().flat_map(|secret| [(secret, ""), (secret, "\x1b[0m")]) {
+        for known in 3..secret.len() - 1 {
+            for guess in [&secret[known..=known], "X", "-"] {
+                assert_eq!(shown_before_more_comes(&format!("try {}{style}{guess}", &secret[..known])), "try ");
+            }
+        }
+    }
+    for wrong in ["hunted ", "hunted.", "hunters"] {
+        assert_eq!(shown_before_more_comes(wrong), wrong);
     }
 }
 
@@ -201,10 +238,11 @@ fn a_pattern_that_would_be_misread_is_refused() {
     let long = ["a{2000}", "((((){99}){99}){99}){99}a"].map(String::from).into_iter().chain(["(".repeat(9999)]);
     let bad = r"a* ( a) [a a\ \1 \p{L} a** a+? a{2,1} a{x} (?=a)b [[:digit:]] [z-a] [é] a^b a$b \<a a| (?<secret>a)|b";
     for pattern in bad.split(' ').chain([""]).map(String::from).chain(long) {
-        let failure = Redactor::new(&[], std::slice::from_ref(&pattern)).err().expect(&pattern);
+        let failure = Redactor::new(&Secrets::default(), std::slice::from_ref(&pattern)).err().expect(&pattern);
         assert!(failure.cause.contains(&pattern) && failure.code == 2);
     }
-    assert!(Redactor::new(&[vec![b'x'; WINDOW as usize + 1]], &[]).is_err());
+    let given = vec![vec![b'x'; WINDOW as usize + 1]].into();
+    assert!(Redactor::new(&Secrets { given, ..Secrets::default() }, &[]).is_err());
 }
 
 #[test]

@@ -6,7 +6,7 @@ use seal_core::Identity;
 use seal_core::hex::Hex;
 use zeroize::Zeroizing;
 
-use crate::redact::Redactor;
+use crate::redact::{Redactor, Secrets};
 use crate::settings::Settings;
 use crate::station::config::Config;
 use crate::{Result, files};
@@ -19,7 +19,7 @@ const SHORTEST_SECRET: usize = 4;
 
 pub struct StepSettings {
     vars: Settings,
-    secrets: Zeroizing<Vec<Vec<u8>>>,
+    secrets: Secrets,
     patterns: Vec<String>,
 }
 
@@ -36,21 +36,15 @@ impl StepSettings {
             .collect();
         let own =
             [config.token().ok(), config.get("RELAY_TOKEN"), config.pending()?.map(|secret| Hex(&secret).to_string())];
-        let owners = vars.0.iter().filter(|(name, _)| name != "PATH").map(|(_, value)| value.clone());
-        let secrets = own
-            .into_iter()
-            .flatten()
-            .chain(owners)
-            .filter(|secret| secret.len() >= SHORTEST_SECRET)
-            .map(String::into_bytes)
-            .collect();
-        let mut settings = Self { vars, secrets: Zeroizing::new(secrets), patterns };
+        let given = vars.0.iter().filter(|(name, _)| name != "PATH").map(|(_, value)| value.clone());
+        let secrets = Secrets { given: worth_masking(given), own: worth_masking(own.into_iter().flatten()) };
+        let mut settings = Self { vars, secrets, patterns };
         settings.hide_key(identity);
         settings.redactor().map(|_| settings)
     }
 
     pub fn hide_key(&mut self, identity: &Identity) {
-        self.secrets.push(identity.expose_text(&mut Zeroizing::new([0; 86])).into());
+        self.secrets.own.push(identity.expose_text(&mut Zeroizing::new([0; 86])).into());
     }
 
     pub fn vars(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -73,4 +67,8 @@ impl StepSettings {
             String::from_utf8_lossy(&masked).into_owned()
         }
     }
+}
+
+fn worth_masking(values: impl Iterator<Item = String>) -> Zeroizing<Vec<Vec<u8>>> {
+    Zeroizing::new(values.filter(|value| value.len() >= SHORTEST_SECRET).map(String::into_bytes).collect())
 }
