@@ -186,7 +186,7 @@ fn a_wrong_guess_at_a_secret_waits_just_as_a_right_one_does() {
             }
         }
     }
-    for wrong in ["hunted ", "hunted.", "hunters"] {
+    for wrong in ["hunted ", "hunted.", "hunter3"] {
         assert_eq!(shown_before_more_comes(wrong), wrong);
     }
 }
