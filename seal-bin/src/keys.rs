@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use curve25519_dalek::MontgomeryPoint;
 use curve25519_dalek::edwards::CompressedEdwardsY;
+use curve25519_dalek::{EdwardsPoint, MontgomeryPoint, Scalar};
 use seal_core::{Identity, KeyError, PublicIdentity};
 use serde_json::Value;
 use zeroize::Zeroizing;
@@ -118,7 +118,13 @@ fn could_be_generated(key: &PublicIdentity) -> bool {
     let encryption = key.to_bytes().first_chunk::<32>().copied().filter(|half| half[31] < 0x80);
     let encryption = encryption.and_then(|half| MontgomeryPoint(half).to_edwards(0));
     let signing = CompressedEdwardsY(*key.signing_key()).decompress();
-    [encryption, signing].iter().all(|half| half.is_some_and(|point| point.is_torsion_free()))
+    [encryption, signing].iter().all(|half| half.as_ref().is_some_and(is_in_prime_order_group))
+}
+
+/// Just such a point, times one less than that order, is its own negative. A public key needs no constant time,
+/// which makes `is_torsion_free` a sixth of a short `open`.
+fn is_in_prime_order_group(point: &EdwardsPoint) -> bool {
+    EdwardsPoint::vartime_double_scalar_mul_basepoint(&-Scalar::ONE, point, &Scalar::ZERO) == -point
 }
 
 /// The argument as text, if it is no file's name but a key of some kind, perhaps a damaged one.
@@ -157,5 +163,20 @@ fn other_kind(text: &str) -> Option<&'static str> {
         Some("it is a PEM key or certificate, as SSH and TLS use")
     } else {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use curve25519_dalek::constants::EIGHT_TORSION;
+
+    use super::*;
+
+    #[test]
+    fn a_point_with_any_part_of_small_order_is_outside_the_group() {
+        for (multiple, small) in (1..20_u8).flat_map(|multiple| EIGHT_TORSION.map(|small| (multiple, small))) {
+            let point = EdwardsPoint::mul_base(&Scalar::from(multiple).invert()) + small;
+            assert_eq!(is_in_prime_order_group(&point), point.is_torsion_free());
+        }
     }
 }
