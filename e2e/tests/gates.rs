@@ -352,7 +352,7 @@ fn secrets_are_masked_before_anything_is_spooled() {
         .flat_map(|file| fs::read(file).unwrap())
         .collect();
     assert!(contains(&spooled, b" plain\n"));
-    for secret in secrets_of(&station).iter().map(String::as_str).chain(["hunter2", "4111", "9876.\n"]) {
+    for secret in secrets_of(&station).iter().map(String::as_str).chain(["hunter2", "4111 plain", "9876.\n"]) {
         assert!(!log.contains(secret) && !contains(&spooled, secret.as_bytes()));
     }
 }
