@@ -98,6 +98,25 @@ fn a_quiet_pipe_ends_a_span_early() {
 }
 
 #[test]
+fn a_span_comes_out_though_the_pipe_stalls_inside_the_next() {
+    let (place, data) = (Place::new(), noise(3 * MIB));
+    fs::write(place.file("data"), &data).unwrap();
+    let sealed = place.ok(&format!("{SEAL} --in data"), b"");
+    let mut open = place.command(OPEN).spawn().unwrap();
+    let (mut input, mut output) = (open.stdin.take().unwrap(), open.stdout.take().unwrap());
+    let (mut sent, mut opened) = (0, Vec::new());
+    for span_end in (64 << 10..data.len()).step_by(512 << 10) {
+        input.write_all(&sealed[sent..span_end + 5000]).unwrap();
+        sent = span_end + 5000;
+        (&mut output).take((span_end - opened.len()) as u64).read_to_end(&mut opened).unwrap();
+    }
+    input.write_all(&sealed[sent..]).unwrap();
+    drop(input);
+    output.read_to_end(&mut opened).unwrap();
+    assert!(opened == data && finish(open).code == 0);
+}
+
+#[test]
 fn a_bad_span_ends_open_at_once_though_its_input_stays_open() {
     let (place, data) = (Place::new(), noise(2 * MIB));
     let mut sealed = place.ok(SEAL, &data);

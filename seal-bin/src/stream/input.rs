@@ -10,6 +10,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::{Because, Result};
 
+/// How long a span waits for a second to be worked on with it.
+const PATIENCE: Duration = Duration::from_millis(2);
+
 pub struct Input {
     pub(super) file: File,
     name: PathBuf,
@@ -17,6 +20,13 @@ pub struct Input {
     may_block: bool,
     /// Becomes readable when the work has failed, so that no thread goes on waiting for input.
     stopped: Option<PipeReader>,
+}
+
+/// A use of an [`Input`] for reading.
+pub struct Source<'a> {
+    input: &'a Input,
+    /// What cannot wait, and the time from which a quiet input makes way for it.
+    urgent: Option<(Instant, &'a mut dyn FnMut())>,
 }
 
 impl Input {
@@ -47,40 +57,16 @@ impl Input {
         Ok(stopper)
     }
 
-    /// Fills `buffer`, stopping early `linger` after its first byte. Returns the length, which is
-    /// zero only at the end, and whether the input has ended.
-    pub(super) fn gather(&mut self, buffer: &mut [u8], linger: Duration) -> Result<(usize, bool)> {
-        let (mut length, mut deadline) = (0, None);
-        while length < buffer.len() {
-            match self.read_by(&mut buffer[length..], deadline).cannot("read", &self.name)? {
-                Some(0) => return Ok((length, true)),
-                Some(more) => length += more,
-                None => break,
-            }
-            deadline.get_or_insert_with(|| Instant::now() + linger);
-        }
-        Ok((length, false))
+    pub fn source(&self) -> Source<'_> {
+        Source { input: self, urgent: None }
     }
 
-    pub(super) fn is_file(&self) -> bool {
-        !self.may_block
+    /// A source that calls `urgent` once, rather than wait for more than a moment in all.
+    pub(super) fn source_or<'a>(&'a self, urgent: &'a mut dyn FnMut()) -> Source<'a> {
+        Source { input: self, urgent: Some((Instant::now() + PATIENCE, urgent)) }
     }
 
-    /// Whether a read would not have to wait.
-    pub(super) fn is_ready(&self) -> bool {
-        self.wait(Some(Instant::now())).unwrap_or(false)
-    }
-
-    /// One read; `None` if `deadline` passes first.
-    fn read_by(&mut self, buffer: &mut [u8], deadline: Option<Instant>) -> io::Result<Option<usize>> {
-        loop {
-            match self.wait(deadline).and_then(|ready| ready.then(|| self.file.read(buffer)).transpose()) {
-                Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {}
-                result => return result,
-            }
-        }
-    }
-
+    /// Whether something can be read by `deadline`.
     fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
         if !self.may_block {
             return Ok(true);
@@ -96,11 +82,49 @@ impl Input {
     }
 }
 
-impl embedded_io::ErrorType for Input {
+impl Source<'_> {
+    /// Fills `buffer`, stopping early `linger` after its first byte. Returns the length, which is
+    /// zero only at the end, and whether the input has ended.
+    pub(super) fn gather(&mut self, buffer: &mut [u8], linger: Duration) -> Result<(usize, bool)> {
+        let (mut length, mut deadline) = (0, None);
+        while length < buffer.len() {
+            match self.read_by(&mut buffer[length..], deadline).cannot("read", &self.input.name)? {
+                Some(0) => return Ok((length, true)),
+                Some(more) => length += more,
+                None => break,
+            }
+            deadline.get_or_insert_with(|| Instant::now() + linger);
+        }
+        Ok((length, false))
+    }
+
+    /// One read; `None` if `deadline` passes first.
+    fn read_by(&mut self, buffer: &mut [u8], deadline: Option<Instant>) -> io::Result<Option<usize>> {
+        loop {
+            match self.wait(deadline).and_then(|ready| ready.then(|| (&self.input.file).read(buffer)).transpose()) {
+                Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {}
+                result => return result,
+            }
+        }
+    }
+
+    fn wait(&mut self, deadline: Option<Instant>) -> io::Result<bool> {
+        if let Some((latest, urgent)) = &mut self.urgent {
+            if self.input.wait(Some(*latest))? {
+                return Ok(true);
+            }
+            urgent();
+            self.urgent = None;
+        }
+        self.input.wait(deadline)
+    }
+}
+
+impl embedded_io::ErrorType for Source<'_> {
     type Error = io::Error;
 }
 
-impl embedded_io::Read for Input {
+impl embedded_io::Read for Source<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.read_by(buffer, None).map(Option::unwrap_or_default)
     }

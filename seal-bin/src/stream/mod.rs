@@ -30,7 +30,7 @@ pub fn seal(
     me: &Identity,
     recipients: &[PublicIdentity],
     label: &str,
-    mut input: Input,
+    input: Input,
     output: &mut Output,
 ) -> Result<()> {
     output.follow(&input, "sealed")?;
@@ -42,7 +42,7 @@ pub fn seal(
     };
     // A short input is sealed here, with no threads and no large buffer.
     let mut start = vec![0; 64 << 10];
-    let (length, ended) = input.gather(&mut start, LINGER)?;
+    let (length, ended) = input.source().gather(&mut start, LINGER)?;
     let mut frame = vec![0; length + OVERHEAD + seal_core::envelope::MIN_BUFFER];
     let (context, seed) = (Context::Stream { label }, Seed::new(&mut crate::rng()));
     let mut sealer = Sealer::new(me, recipients, &context, seed, &mut frame, FromStd::new(output)).map_err(failed)?;
@@ -55,13 +55,12 @@ pub fn seal(
     Turns::run(input, (slots, false), output.inner_mut(), (SPAN + OVERHEAD, Slot::DATA_AT), |turns, buffers| {
         turns.take(
             buffers,
-            Input::is_ready,
-            |input, (slots, ended), buffer| {
+            |mut source, (slots, ended), buffer| {
                 if *ended {
                     return Ok(None);
                 }
                 let length;
-                (length, *ended) = input.gather(&mut Slot::data_area(buffer)[..SPAN], LINGER)?;
+                (length, *ended) = source.gather(&mut Slot::data_area(buffer)[..SPAN], LINGER)?;
                 Ok(slots.take(*ended).map(|slot| (slot, buffer, length)))
             },
             |(slot, buffer, length)| slot.seal(buffer, length).map_err(Failure::new),
@@ -71,7 +70,7 @@ pub fn seal(
 }
 
 /// Opens all of `input` to `output`, which receives only verified bytes.
-pub fn open(me: &Identity, from: &PublicIdentity, label: &str, mut input: Input, output: &mut Output) -> Result<()> {
+pub fn open(me: &Identity, from: &PublicIdentity, label: &str, input: Input, output: &mut Output) -> Result<()> {
     output.follow(&input, "opened")?;
     let name = input.name().to_owned();
     let failed = |error: OpenError<io::Error>| match error {
@@ -79,7 +78,7 @@ pub fn open(me: &Identity, from: &PublicIdentity, label: &str, mut input: Input,
         OpenError::Refused(refusal) => refused(refusal, me, from),
     };
     let mut buffer = pages(MAX_SPAN + OVERHEAD)?;
-    let (mut opener, first) = Opener::new(me, from, label, &mut input, &mut buffer).map_err(failed)?;
+    let (mut opener, first) = Opener::new(me, from, label, &mut input.source(), &mut buffer).map_err(failed)?;
     output.put(&first)?;
     if opener.is_at_end() {
         return Ok(());
@@ -90,9 +89,7 @@ pub fn open(me: &Identity, from: &PublicIdentity, label: &str, mut input: Input,
         let released = |opened: Result<_, Refusal>| opened.map(Data::into_inner).map_err(|why| failed(why.into()));
         turns.take(
             buffers,
-            // A pipe may go quiet inside the second span, which must not hold back the first.
-            Input::is_file,
-            |input, spans, buffer| spans.read(input, buffer).map_err(failed),
+            |mut source, spans, buffer| spans.read(&mut source, buffer).map_err(failed),
             |span| released(span.open()),
             |both| SealedSpan::open_both(both).map(released),
         )

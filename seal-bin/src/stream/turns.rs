@@ -8,6 +8,7 @@ use std::thread;
 
 use memmap2::MmapMut;
 
+use super::input::Source;
 use super::{Input, Output, pages};
 use crate::{Failure, Result};
 
@@ -67,36 +68,41 @@ impl<'o, S: Send> Turns<'o, S> {
         turns.writing.into_inner().unwrap().failure.map_or(Ok(()), Err)
     }
 
-    /// Takes a turn: reads a span, and a second if the input `has_more`, and writes what `one` or `both` makes of
-    /// them. `None` once the stream has ended or failed.
+    /// Reads two spans, and writes what `both` makes of them. A span whose partner is late, bad or missing goes to
+    /// `one`. `None` once the stream has ended or failed.
     pub fn take<'b, T>(
         &self,
         [buffer, other_buffer]: [&'b mut [u8]; 2],
-        has_more: fn(&Input) -> bool,
-        read: impl Fn(&mut Input, &mut S, &'b mut [u8]) -> Result<Option<T>>,
+        read: impl Fn(Source<'_>, &mut S, &'b mut [u8]) -> Result<Option<T>>,
         one: impl Fn(T) -> Result<&'b [u8]>,
         both: impl Fn([T; 2]) -> [Result<&'b [u8]>; 2],
     ) -> Option<()> {
+        let alone = |turn, span: Option<Result<T>>| span.map_or(Some(()), |span| self.write(turn, span.and_then(&one)));
         let (turn, first, second) = {
             let Reading { input, state, turns_taken } = &mut *self.reading.lock().unwrap();
-            let first = read(input, state, buffer).transpose()?;
-            let second = if first.is_ok() && has_more(input) { read(input, state, other_buffer) } else { Ok(None) };
-            *turns_taken += 1;
-            (*turns_taken - 1, first, second.transpose())
+            let (turn, mut first) = (*turns_taken, Some(read(input.source(), state, buffer).transpose()?));
+            let second = match first {
+                Some(Ok(_)) => read(input.source_or(&mut || _ = alone(turn, first.take())), state, other_buffer),
+                _ => Ok(None),
+            };
+            let second = second.transpose();
+            *turns_taken += 1 + u64::from(second.is_some());
+            (turn, first, second)
         };
-        let results = match (first, second) {
-            (Ok(first), Some(Ok(second))) => both([first, second]),
-            (first, second) => [first.and_then(&one), second.map_or(Ok(&[]), |second| second.and_then(&one))],
-        };
-        self.write(turn, results)
+        match (first, second) {
+            (Some(Ok(first)), Some(Ok(second))) => {
+                (turn..).zip(both([first, second])).try_for_each(|(turn, bytes)| self.write(turn, bytes))
+            }
+            (first, second) => alone(turn, first).and_then(|()| alone(turn + 1, second)),
+        }
     }
 
-    /// Waits for `turn`, then writes as far as the first failure. `None` once the stream has failed.
-    fn write(&self, turn: u64, results: [Result<&[u8]>; 2]) -> Option<()> {
+    /// Waits for `turn`, then writes. `None` once the stream has failed.
+    fn write(&self, turn: u64, bytes: Result<&[u8]>) -> Option<()> {
         let waiting = |writing: &mut Writing<'_>| writing.turn != turn && writing.failure.is_none();
         let mut writing = self.written.wait_while(self.writing.lock().unwrap(), waiting).unwrap();
         if writing.failure.is_none() {
-            writing.failure = results.into_iter().try_for_each(|bytes| writing.output.put(bytes?)).err();
+            writing.failure = bytes.and_then(|bytes| writing.output.put(bytes)).err();
             writing.turn += 1;
         }
         let failed = writing.failure.is_some();

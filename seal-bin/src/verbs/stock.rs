@@ -64,9 +64,8 @@ pub fn open(args: &Args) -> Result<u8> {
     };
 
     let input = Input::open(given(args, "in").map(Path::new))?;
-    let name = input.name().to_owned();
     let (mut newest, mut accepted, mut revoked) = (None::<Accepted<'_>>, Vec::new(), None);
-    v1::read_messages(BufReader::with_capacity(BUFFER, ToStd::new(input)), &name, |seq, sealed| {
+    v1::read_messages(BufReader::with_capacity(BUFFER, ToStd::new(input.source())), input.name(), |seq, sealed| {
         if let (Some(set), Some(signer)) = (&set, sealed.first_chunk()) {
             revoked = revoked.or(set.revoked(signer).filter(|_| sealed.len() >= 64));
         }
