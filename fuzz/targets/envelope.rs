@@ -7,7 +7,7 @@ use chacha20poly1305::{ChaCha20Poly1305, KeyInit, aead::Aead};
 use heliograph_fuzz::{ALICE, BOB, rng};
 use hkdf::Hkdf;
 use rand_core::Rng;
-use seal_core::envelope::{Context, Opener, Sealer, Seed};
+use seal_core::envelope::{Context, Opener, SealedSpan, Sealer, Seed};
 use seal_core::{Direction, v1};
 use sha2::{Digest, Sha256};
 
@@ -19,7 +19,10 @@ static STREAM: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let (context, mut buffer) = (Context::Stream { label: "" }, [0; 512]);
     let mut sealer =
         Sealer::new(&ALICE, &[*BOB.public()], &context, Seed::new(&mut rng()), &mut buffer, vec![]).unwrap();
-    sealer.write(&DATA[..400]).and_then(|()| sealer.end_span()).and_then(|()| sealer.write(&DATA[400..])).unwrap();
+    for span in [&DATA[..400], &DATA[400..450]] {
+        sealer.write(span).and_then(|()| sealer.end_span()).unwrap();
+    }
+    sealer.write(&DATA[450..]).unwrap();
     sealer.finish().unwrap()
 });
 
@@ -62,7 +65,33 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
     [] => {}
 });
 
-fn open(mut stream: &[u8]) -> (Vec<u8>, bool) {
+/// What comes out, and whether that is the whole stream. Both ways of opening must agree.
+fn open(stream: &[u8]) -> (Vec<u8>, bool) {
+    let singly = open_singly(stream);
+    let mut in_pairs = Vec::new();
+    let is_whole = open_in_pairs(stream, &mut in_pairs).is_some();
+    assert_eq!(singly, (in_pairs, is_whole));
+    singly
+}
+
+fn open_in_pairs(mut stream: &[u8], released: &mut Vec<u8>) -> Option<()> {
+    let (mut buffer, mut other_buffer) = ([0; 1024], [0; 1024]);
+    let (mut opener, first) = Opener::new(&BOB, ALICE.public(), "", &mut stream, &mut buffer).ok()?;
+    released.extend_from_slice(&first);
+    let mut spans = opener.parallel();
+    while let Some(first) = spans.read(&mut stream, &mut buffer).ok()? {
+        let opened = match spans.read(&mut stream, &mut other_buffer) {
+            Ok(Some(second)) => SealedSpan::open_both([first, second]).into(),
+            _ => vec![first.open()],
+        };
+        for data in opened {
+            released.extend_from_slice(&data.ok()?);
+        }
+    }
+    Some(())
+}
+
+fn open_singly(mut stream: &[u8]) -> (Vec<u8>, bool) {
     let mut buffer = [0; 1024];
     let Ok((mut opener, first)) = Opener::new(&BOB, ALICE.public(), "", &mut stream, &mut buffer) else {
         return (vec![], false);
