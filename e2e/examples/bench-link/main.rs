@@ -102,12 +102,10 @@ fn throughput() {
         SIZE as f64 / 1e6 / median_of(3, || time(&mut world.control(&["run", "log"])))
     };
     println!("a 256 MiB log, state on tmpfs: {:.0} MB/s (target 100)", rate(MEMORY));
+    let log = fs::read(input.path()).unwrap();
     let durable = median_of(3, || {
         let (mut file, began) = (tempfile::tempfile_in(DISK).unwrap(), Instant::now());
-        fs::read(input.path())
-            .unwrap()
-            .chunks(1 << 20)
-            .for_each(|chunk| file.write_all(chunk).and_then(|()| file.sync_data()).unwrap());
+        log.chunks(1 << 20).for_each(|chunk| file.write_all(chunk).and_then(|()| file.sync_data()).unwrap());
         SIZE as f64 / 1e6 / began.elapsed().as_secs_f64()
     });
     let on_disk = rate(DISK);
