@@ -19,10 +19,11 @@ lint: setup
 qemu: setup
 	qemu-tests/run
 
+# The relay's is last, since it fails if it misses a target.
 bench: build
 	bench/seal
-	bench/relay
 	bench/link
+	bench/relay
 
 dist: setup
 	targets/dist

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use e2e::proxy::Proxy;
 use e2e::{Programs, Station, World};
 
 fn main() {
@@ -159,7 +160,11 @@ fn history() {
 }
 
 fn idle() {
-    let (_world, mut station) = served(DISK);
+    let world = World::under(Path::new(DISK), Programs::default());
+    let proxy = Proxy::start(&world.address);
+    world.use_url(&proxy.url);
+    let mut station = world.station("bench", &[]);
+    world.ok(&["run", "tools"]);
     std::thread::sleep(Duration::from_secs(2));
     let process = format!("/proc/{}", station.process().id());
     let count = |file: &Path, key: &str| -> u64 {
@@ -170,14 +175,19 @@ fn idle() {
             fs::read_dir(format!("{process}/task")).unwrap().map(|thread| thread.unwrap().path().join("status"));
         let written =
             e2e::files_under(&station.directory).iter().map(|file| file.metadata().unwrap().modified().unwrap()).max();
-        (threads.map(|status| count(&status, "voluntary_ctxt_switches:")).sum::<u64>(), written)
+        let wake_ups = threads.map(|status| count(&status, "voluntary_ctxt_switches:")).sum::<u64>();
+        (proxy.seen().len(), wake_ups, written)
     };
-    let before = sample();
-    std::thread::sleep(Duration::from_secs(20));
-    let after = sample();
+    let (mut before, mut requests, mut woke, mut wrote) = (sample(), vec![], vec![], vec![]);
+    for second in 1..=80 {
+        std::thread::sleep(Duration::from_secs(1));
+        let after = sample();
+        requests.extend(std::iter::repeat_n(second, after.0 - before.0));
+        woke.extend((after.1 != before.1).then_some(second));
+        wrote.extend((after.2 != before.2).then_some(second));
+        before = after;
+    }
     println!(
-        "an idle station, over 20 s of one poll: {} wake-ups outside curl; files written: {}",
-        after.0 - before.0,
-        after.1 != before.1
+        "an idle station, by second over 80 s: requests {requests:?}; woke outside curl {woke:?}; wrote {wrote:?}"
     );
 }
