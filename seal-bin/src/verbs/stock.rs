@@ -50,6 +50,7 @@ pub fn seal(args: &Args) -> Result<u8> {
     output.commit().map(|()| 0)
 }
 
+#[inline(never)] // Every v2 `open` would otherwise touch the 60 pages of stack that a trusted set takes here.
 pub fn open(args: &Args) -> Result<u8> {
     let min_seq = number(args, "min-seq")?;
     let meta = meta(args, "from")?;
