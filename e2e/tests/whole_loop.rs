@@ -39,7 +39,9 @@ fn a_prompt_shows_whole_whatever_the_stations_key_begins_with() {
     let world = World::new();
     let station = world.station("web-01", &[]);
     let key: serde_json::Value = serde_json::from_str(&station.read("station.key")).unwrap();
-    let prompt = format!("choose 0{}", &key["secret"].as_str().unwrap()[..2]);
+    // Not a hyphen, which always waits, since it may begin a private key.
+    let opening = key["secret"].as_str().unwrap()[..2].split('-').next().unwrap();
+    let prompt = format!("choose 0{opening}");
     station.step("ask", &format!("printf '{prompt}'; sleep 600"));
     world.spawn(&["run", "ask"]).wait_for_stdout(&prompt);
 }

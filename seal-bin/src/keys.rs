@@ -121,8 +121,8 @@ fn could_be_generated(key: &PublicIdentity) -> bool {
     [encryption, signing].iter().all(|half| half.as_ref().is_some_and(is_in_prime_order_group))
 }
 
-/// Just such a point, times one less than that order, is its own negative. A public key needs no constant time,
-/// which makes `is_torsion_free` a sixth of a short `open`.
+/// Only such a point, times one less than that order, is its own negative. `is_torsion_free` takes longer, since it
+/// runs in constant time, which a public key does not need.
 fn is_in_prime_order_group(point: &EdwardsPoint) -> bool {
     EdwardsPoint::vartime_double_scalar_mul_basepoint(&-Scalar::ONE, point, &Scalar::ZERO) == -point
 }
