@@ -342,7 +342,7 @@ fn secrets_are_masked_before_anything_is_spooled() {
     let mut station = world.enrol("web-01");
     station.write("redact.patterns", "# 1) card numbers\r\n\r\nCARD-[0-9]+\r\n");
     station.write("steps.env", "PIN=9876\nSHORT=pla\n");
-    station.step("leak", "echo $PIN.; cut -d\\\" -f4 station.key; cat station.key station.env station.token; printf 'pass'; sleep 0.3; printf 'word=hun'; sleep 0.3; echo ter2 CARD-4111 plain");
+    station.step("leak", "echo $PIN.; cut -d\\\" -f4 station.key; cat station.key station.env station.token; printf 'pass'; sleep 0.3; printf 'word=hun'; sleep 0.3; echo ter2 CARD-4111222233334444 plain");
     station.start(&[]);
     let log = world.ok(&["run", "leak"]);
     assert!(log.ends_with("password=***REDACTED*** ***REDACTED*** plain\n"), "{log}");
@@ -352,7 +352,7 @@ fn secrets_are_masked_before_anything_is_spooled() {
         .flat_map(|file| fs::read(file).unwrap())
         .collect();
     assert!(contains(&spooled, b" plain\n"));
-    for secret in secrets_of(&station).iter().map(String::as_str).chain(["hunter2", "4111 plain", "9876.\n"]) {
+    for secret in secrets_of(&station).iter().map(String::as_str).chain(["hunter2", "4111222233334444", "9876.\n"]) {
         assert!(!log.contains(secret) && !contains(&spooled, secret.as_bytes()));
     }
 }
